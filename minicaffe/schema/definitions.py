@@ -1,0 +1,176 @@
+"""Reading nets and solvers, from files, text or messages."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from minicaffe import files
+from minicaffe.errors import FormatError, LimitError, UnsupportedError, suggest
+from minicaffe.schema import kinds, wire
+from minicaffe.schema.compiled import Message, is_repeated, pb
+from minicaffe.schema.limits import MAX_LAYERS, MAX_TEXT_BYTES
+from minicaffe.schema.text import Parser, top_level_words
+from minicaffe.schema.upgrade import upgrade_net, upgrade_solver
+
+REGISTER_HINT = (
+    "To add a layer of your own, subclass minicaffe.Layer and decorate it with "
+    '@minicaffe.register_layer("Type"), or use a Python layer.'
+)
+Source = files.PathLike | Message
+TypeProblem = Callable[[str], str | None]
+
+_NET_FIELDS = set(pb.NetParameter.DESCRIPTOR.fields_by_name)
+_SOLVER_FIELDS = set(pb.SolverParameter.DESCRIPTOR.fields_by_name)
+_MOST_LISTED = 100  # distinct problems in one error
+
+
+def source_path(source: Source) -> Path | None:
+    """The file that a source names, or None if it is a message or the text itself."""
+    if isinstance(source, str) and re.search(r"[{\n]", source) and not os.path.exists(source):
+        return None
+    return Path(os.fsdecode(source)) if isinstance(source, str | bytes | os.PathLike) else None
+
+
+def read_net(
+    source: Source, *, name: str | None = None, type_problem: TypeProblem | None = None
+) -> Message:
+    """Return the upgraded NetParameter of a text or binary file, a text or a message.
+
+    `name` stands for the source in errors. One UnsupportedError lists all unknown fields, and
+    with them what `type_problem` says of each layer type.
+    """
+    where = name or str(source_path(source) or "The net")
+    net = _read(source, pb.NetParameter, "net", where, type_problem)
+    if len(net.layer) + len(net.layers) > MAX_LAYERS:
+        raise LimitError(f"{where} has more than {MAX_LAYERS:,} layers.")
+    upgrade_net(net, where)
+    return net
+
+
+def read_solver(
+    source: Source, *, name: str | None = None, type_problem: TypeProblem | None = None
+) -> Message:
+    """Return the upgraded SolverParameter of a source, as `read_net` does for nets."""
+    where = name or str(source_path(source) or "The solver")
+    solver = _read(source, pb.SolverParameter, "solver", where, type_problem)
+    upgrade_solver(solver, where)
+    return solver
+
+
+def is_solver(path: files.PathLike) -> bool:
+    """Whether a file defines a solver rather than a net."""
+    data = wire.read_file(path, "solver or net", MAX_TEXT_BYTES, head=True)
+    return _role(files.decode(bytes(data))) == "solver"
+
+
+def _role(text: str) -> str | None:
+    """Tell a net from a solver by the first field that only one of them has."""
+    for word in top_level_words(text):
+        if word != "name" and (word in _NET_FIELDS) != (word in _SOLVER_FIELDS):
+            return "net" if word in _NET_FIELDS else "solver"
+    return None
+
+
+def _read(
+    source: Source, kind: type, what: str, where: str, type_problem: TypeProblem | None
+) -> Message:
+    path = source_path(source)
+    if path is None and not isinstance(source, str):
+        if getattr(getattr(source, "DESCRIPTOR", None), "name", None) != kind.__name__:
+            raise FormatError(
+                f"Expected a {what} as a path, a prototxt's text or a {kind.__name__}, "
+                f"found {type(source).__name__}."
+            )
+        if isinstance(source, kind):
+            return kind.FromString(source.SerializePartialToString())  # type: ignore[attr-defined]
+        source = str(source)  # Another schema's numbers may differ. Its names do not.
+    if path is None:
+        return _parse(str(source), kind(), what, where, type_problem)
+    data = wire.read_file(path, what, MAX_TEXT_BYTES + 1, head=True)
+    found = kinds.identify(data)
+    if found == kinds.WEIGHTS and what == "net":
+        return _read_binary_net(wire.read_file(path, what), where)
+    if found != kinds.TEXT:
+        raise kinds.wrong_file(path, f"a {what} definition", found)
+    return _parse(files.decode(bytes(data)), kind(), what, where, type_problem, len(data))
+
+
+def _parse(
+    text: str,
+    message: Message,
+    what: str,
+    where: str,
+    type_problem: TypeProblem | None,
+    size: int = 0,
+) -> Message:
+    if max(size, len(text)) > MAX_TEXT_BYTES:
+        raise LimitError(f"{where} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a prototxt.")
+    parser = Parser(text, where)
+    parser.parse(message)
+    if not parser.unknown:
+        return message
+    if (role := _role(text)) not in (what, None) and not message.ListFields():
+        raise FormatError(f"{where} defines a {role}, but a {what} is needed here.")
+    lines = "".join(f"\n  {problem}" for problem in _problems(parser, type_problem))
+    hint = f"\n{REGISTER_HINT}" if parser.layers else ""
+    raise UnsupportedError(f"{where} uses what minicaffe does not have:{lines}{hint}")
+
+
+def _problems(parser: Parser, type_problem: TypeProblem | None) -> Iterator[str]:
+    """Describe each unknown field and type once, with the lines that it is on."""
+    offsets: dict[str, list[int]] = {}
+    for unknown in parser.unknown:
+        offsets.setdefault(unknown.what, []).append(unknown.offset)
+    examples = {unknown.what: unknown for unknown in parser.unknown}
+    types: dict[str, list[int]] = {}
+    for offset, layer in parser.layers:
+        if isinstance(layer.type, str):
+            types.setdefault(layer.type, []).append(offset)
+    for name, found in list(types.items())[: 10 * _MOST_LISTED]:
+        if type_problem and (problem := type_problem(name)):
+            offsets[problem] = found
+    for what, found in sorted(offsets.items(), key=lambda item: item[1])[:_MOST_LISTED]:
+        lines = ", ".join(str(parser.text.count("\n", 0, offset) + 1) for offset in found[:3])
+        more = f" and {len(found) - 3} more" if len(found) > 3 else ""
+        near = suggest(examples[what].word[:80], examples[what].choices) if what in examples else ""
+        yield f"line{'s' * (len(found) > 1)} {lines}{more}: {what}{near}"
+    if len(offsets) > _MOST_LISTED:
+        yield f"and {len(offsets) - _MOST_LISTED} more"
+
+
+def _read_binary_net(data: memoryview, where: str) -> Message:
+    with wire.decoding(where):
+        fields = wire.whole_fields(data)
+        if sum(field.number in (2, 100) for field in fields) > MAX_LAYERS:
+            raise LimitError(f"{where} has more than {MAX_LAYERS:,} layers.")
+        try:
+            net = pb.NetParameter.FromString(bytes(data))
+        except (DecodeError, UnicodeDecodeError) as error:
+            raise wire.DamageError("its layer settings cannot be read") from error
+    for layer in (*net.layer, *net.layers):
+        if not _is_understood(layer):
+            raise UnsupportedError(
+                f"{where}: layer {layer.name!r} has settings that cannot be read from a binary "
+                "file. Give the prototxt as the net, and this file as its weights."
+            )
+    if not _is_understood(net, ignore=wire.SIZE):
+        raise UnsupportedError(f"{where} has unknown settings. Give the prototxt as the net.")
+    net.DiscardUnknownFields()
+    return net
+
+
+def _is_understood(message: Message, ignore: int = 0) -> bool:
+    """Whether a decoded message holds no unknown field, and no text that is not UTF-8."""
+    if any(field.field_number != ignore for field in UnknownFieldSet(message)):
+        return False
+    for field, value in message.ListFields():
+        values = value if is_repeated(field) else [value]
+        if field.type == field.TYPE_STRING and not all(isinstance(v, str) for v in values):
+            return False
+        if field.message_type is not None and not all(map(_is_understood, values)):
+            return False
+    return True

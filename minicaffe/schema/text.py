@@ -1,0 +1,334 @@
+"""Protobuf's text format, as Caffe's C++ parser reads it.
+
+Python's own parser stops at the first unknown field and differs on some spellings. This one
+collects every unknown field, with its line, and reads on.
+"""
+
+import logging
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from google.protobuf import text_format
+from google.protobuf.descriptor import FieldDescriptor
+
+from minicaffe.errors import FormatError, LimitError, suggest
+from minicaffe.schema.compiled import Message, is_repeated, pb
+from minicaffe.schema.limits import MAX_LAYERS, MAX_NESTING
+
+log = logging.getLogger(__name__)
+
+_TOKEN = re.compile(
+    r"""\#[^\n]* | [\w.+-]+ | "[^"\\\n]*(?:\\.[^"\\\n]*)*" | '[^'\\\n]*(?:\\.[^'\\\n]*)*'
+    | [^\s\ufeff\u200b]""",
+    re.VERBOSE,
+)
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_INTEGER = re.compile(r"[+-]?(?:(0[xX][0-9a-fA-F]+)|(0[0-7]+)|0|[1-9][0-9]{0,30})")
+_FLOAT = re.compile(
+    r"([+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity|nan))f?", re.I
+)
+_BOOLS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_CLOSERS = {"{": "}", "<": ">"}
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\udc91\udc92\udc93\udc94"
+_RANGES = {
+    FieldDescriptor.TYPE_INT32: range(-(2**31), 2**31),
+    FieldDescriptor.TYPE_UINT32: range(2**32),
+    FieldDescriptor.TYPE_INT64: range(-(2**63), 2**63),
+}
+_LAYERS = ("LayerParameter", "V1LayerParameter")
+
+
+class Unknown(NamedTuple):
+    """A field, or a value of an enum field, that the schema lacks."""
+
+    offset: int
+    what: str
+    choices: Any  # the names that would have been known there
+    word: str
+
+
+@cache
+def _fields(descriptor: Any) -> dict[str, tuple[Any, bool]]:
+    return {field.name: (field, is_repeated(field)) for field in descriptor.fields}
+
+
+def _tokens(text: str) -> Iterator[tuple[str, int]]:
+    """Yield each token and its offset. The end of the text is an endless run of empty tokens."""
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if token[0] != "#":
+            yield token, match.start()
+    while True:
+        yield "", len(text)
+
+
+def top_level_words(text: str) -> Iterator[str]:
+    """Yield the tokens that are outside every block."""
+    depth = 0
+    for token, _ in _tokens(text):
+        if token in ("", '"', "'"):
+            return
+        depth += (token in _CLOSERS) - (token in _CLOSERS.values())
+        if depth == 0:
+            yield token
+
+
+class Parser:
+    """Reads one text into a message. `where` names the text in errors."""
+
+    def __init__(self, text: str, where: str) -> None:
+        self.text = text
+        self.where = where
+        self.unknown: list[Unknown] = []
+        self.layers: list[tuple[int, Message]] = []  # each with its offset
+        self._stream = _tokens(text)
+        self.token, self.offset = next(self._stream)
+
+    def parse(self, message: Message) -> Message:
+        self._block(message, "", 0, 0)
+        return message
+
+    def _advance(self) -> str:
+        token = self.token
+        self.token, self.offset = next(self._stream)
+        return token
+
+    def _accept(self, token: str) -> bool:
+        return self.token == token and bool(self._advance())
+
+    def _place(self, offset: int) -> str:
+        line = self.text.count("\n", 0, offset) + 1
+        column = offset - self.text.rfind("\n", 0, offset)
+        return f"{self.where}, line {line}, column {column}"
+
+    def _expected(self, what: str) -> FormatError:
+        if not self.token:
+            found = "the end of the text"
+        elif self.token in _CURLY_QUOTES:
+            found = 'a curly quote. Replace curly quotes with straight ones (")'
+        elif self.token in "\"'":
+            found = "a quote that is not closed on its line"
+        else:
+            found = repr(self.token[:40])
+        return FormatError(f"{self._place(self.offset)}: expected {what}, found {found}.")
+
+    def _block(self, message: Message | None, closer: str, start: int, depth: int) -> None:
+        """Read fields up to `closer`. Without a message, only check and skip them."""
+        if depth > MAX_NESTING:
+            raise LimitError(f"{self._place(start)}: blocks nest more than {MAX_NESTING} deep.")
+        fields = {} if message is None else _fields(message.DESCRIPTOR)
+        while self.token != closer:
+            field, repeated = fields.get(self.token, (None, True))
+            if field is None:
+                self._unknown_field(message, start)
+            self._advance()
+            self._accept(":")
+            if self._accept("["):
+                self._list(message, field, repeated, depth)
+            else:
+                self._value(message, field, repeated, depth)
+            if self.token in (",", ";"):
+                self._advance()
+        if message is not None and depth and not message.IsInitialized():
+            missing = " and ".join(message.FindInitializationErrors())
+            raise FormatError(f"{self._place(start)}: this block must give {missing}.")
+        self._advance()
+
+    def _unknown_field(self, message: Message | None, start: int) -> None:
+        name = self.token
+        if not name:
+            raise FormatError(
+                f"{self._place(start)}: this block is never closed. "
+                "A closing brace is missing, or the file is cut short."
+            )
+        if not _NAME.fullmatch(name):
+            raise self._expected("a field name")
+        if message is not None:
+            what = f'unknown field "{name[:80]}" in {message.DESCRIPTOR.name}'
+            self.unknown.append(Unknown(self.offset, what, _fields(message.DESCRIPTOR), name))
+
+    def _list(self, message: Message | None, field: Any, repeated: bool, depth: int) -> None:
+        if not repeated and field.name != "device_id":
+            raise self._expected(f"one value for {field.name}, not a list")
+        while not self._accept("]"):
+            self._value(message, field, repeated, depth)
+            if self.token != "]" and not self._accept(","):
+                raise self._expected('"," or "]"')
+            if not repeated and self.token != "]":  # The TSN fork lists its GPUs here.
+                log.warning("%s: only the first device_id is used.", self.where)
+                field, repeated = None, True
+
+    def _value(self, message: Any, field: Any, repeated: bool, depth: int) -> None:
+        start = self.offset
+        if field is None:
+            if self.token in _CLOSERS:
+                self._block(None, _CLOSERS[self._advance()], start, depth + 1)
+            else:
+                self._skip_scalar()
+        elif field.message_type is not None:
+            if self.token not in _CLOSERS:
+                raise self._expected(f'"{{" after {field.name}')
+            child = getattr(message, field.name)
+            if repeated:
+                child = child.add()
+            child.SetInParent()
+            if field.message_type.name in _LAYERS:
+                self.layers.append((start, child))
+                if len(self.layers) > MAX_LAYERS:
+                    raise LimitError(f"{self.where} has more than {MAX_LAYERS:,} layers.")
+            self._block(child, _CLOSERS[self._advance()], start, depth + 1)
+        elif (value := self._scalar(field)) is None:
+            pass
+        elif repeated:
+            getattr(message, field.name).append(value)
+        else:
+            before = getattr(message, field.name) if message.HasField(field.name) else None
+            setattr(message, field.name, value)
+            if before is not None and before != getattr(message, field.name):
+                raise FormatError(
+                    f"{self._place(start)}: {field.name} is given twice, with different values. "
+                    "Remove one."
+                )
+
+    def _at_string(self) -> bool:
+        return len(self.token) > 1 and self.token[0] in "\"'"
+
+    def _skip_scalar(self) -> None:
+        self._accept("-")
+        if self._at_string():
+            while self._at_string():
+                self._advance()
+        elif _NAME.fullmatch(self.token) or re.match(r"[0-9.+-]", self.token):
+            self._advance()
+        else:
+            raise self._expected("a value")
+
+    def _scalar(self, field: Any) -> Any:
+        """Read a value of the field's type. An unknown enum value is noted and gives None."""
+        kind = field.type
+        if kind in (field.TYPE_STRING, field.TYPE_BYTES):
+            data = self._string(field)
+            return data if kind == field.TYPE_BYTES else decode_name(data)
+        if self._accept("-"):
+            self.token = "-" + self.token
+        value: Any
+        if kind == field.TYPE_ENUM:
+            value = self._enum(field)
+        elif kind == field.TYPE_BOOL:
+            if (value := _BOOLS.get(self.token.lower())) is None:
+                raise self._expected(f"true or false for {field.name}")
+        elif kind in _RANGES:
+            allowed = _RANGES[kind]
+            if (value := _integer(self.token)) is None:
+                raise self._expected(f"a whole number for {field.name}")
+            if value not in allowed:
+                raise self._expected(
+                    f"a number from {allowed[0]} to {allowed[-1]} for {field.name}"
+                )
+        elif match := _FLOAT.fullmatch(self.token):
+            value = float(match[1])
+        else:
+            raise self._expected(f"a number for {field.name}")
+        self._advance()
+        return value
+
+    def _enum(self, field: Any) -> int | None:
+        names = field.enum_type.values_by_name
+        if self.token in names:
+            return names[self.token].number
+        number = _integer(self.token)
+        if any(number == value.number for value in names.values()):
+            return number
+        if _NAME.fullmatch(self.token):
+            what = f"unknown value {self.token[:80]} for {field.name}"
+            self.unknown.append(Unknown(self.offset, what, list(names), self.token))
+            return None
+        if field.containing_type is pb.V1LayerParameter.DESCRIPTOR and field.name == "type":
+            raise self._expected(
+                'a type such as RELU (a type in quotes needs "layer", not "layers")'
+            )
+        raise self._expected(f"one of {', '.join(names)} for {field.name}")
+
+    def _string(self, field: Any) -> bytes:
+        if not self._at_string():
+            raise self._expected(f"text in quotes for {field.name}")
+        parts = []
+        while self._at_string():
+            try:
+                parts.append(_unescape(self.token[1:-1]))
+            except ValueError:
+                raise FormatError(
+                    f"{self._place(self.offset)}: the text of {field.name} holds a backslash that "
+                    "starts no escape. In a path, use / or double each backslash."
+                ) from None
+            self._advance()
+        return b"".join(parts)
+
+
+def _integer(token: str) -> int | None:
+    if match := _INTEGER.fullmatch(token):
+        return int(token, 16 if match[1] else 8 if match[2] else 10)
+    match = _FLOAT.fullmatch(token)  # 1e5 and 3.0 can mean only one thing.
+    return int(float(match[1])) if match and float(match[1]).is_integer() else None
+
+
+_ESCAPE = re.compile(
+    rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))"
+)
+_SIMPLE_ESCAPES = dict(zip(b"abfnrtv\\?'\"", b"\a\b\f\n\r\t\v\\?'\"", strict=True))
+
+
+def _unescape(text: str) -> bytes:
+    def replace(match: re.Match[bytes]) -> bytes:
+        octal, byte, short, long, letter = match.groups()
+        if short or long:
+            return chr(min(int(short or long, 16), 0x110000)).encode()
+        if letter and letter[0] not in _SIMPLE_ESCAPES:
+            raise ValueError(letter)
+        code = _SIMPLE_ESCAPES[letter[0]] if letter else int(octal, 8) if octal else int(byte, 16)
+        return bytes([code & 255])
+
+    return _ESCAPE.sub(replace, text.encode("utf-8", "surrogateescape"))
+
+
+def decode_name(data: bytes) -> str:
+    """Bytes that are not UTF-8 are spelt out, the same way in a prototxt and in its weights."""
+    return data.decode("utf-8", "backslashreplace")
+
+
+def set_field(message: Message, assignment: str) -> None:
+    """Apply "field=value" to a message. The value replaces the field's earlier ones.
+
+    Text needs no quotes, "a.b=1" reaches into a block, and "stepvalue=10,20" gives a list.
+    """
+    path, equals, value = (part.strip() for part in assignment.partition("="))
+    if not equals or not path:
+        raise FormatError(f'Expected field=value, such as max_iter=1000, found "{assignment}".')
+    name, _, rest = path.partition(".")
+    fields = _fields(message.DESCRIPTOR)
+    if name not in fields:
+        raise FormatError(
+            f'{message.DESCRIPTOR.name} has no field "{name}"{suggest(name, fields)}.'
+        )
+    field, repeated = fields[name]
+    if rest:
+        if repeated or field.message_type is None:
+            raise FormatError(f'Cannot set "{path}": {name} is not a single block.')
+        return set_field(getattr(message, name), f"{rest}={value}")
+    if field.type == field.TYPE_STRING and not value.startswith(('"', "'", "[")):
+        value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    if repeated and not value.startswith("["):
+        value = f"[{value}]"
+    parser = Parser(f"{name}: {value}", f'"{assignment}"')
+    change = parser.parse(type(message)())
+    for _, what, choices, word in parser.unknown:
+        raise FormatError(f'"{assignment}": {what}{suggest(word, choices)}.')
+    message.ClearField(name)
+    message.MergeFrom(change)
+
+
+def to_text(message: Message) -> str:
+    """Write a message as a prototxt."""
+    return text_format.MessageToString(message, as_utf8=True)

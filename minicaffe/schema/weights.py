@@ -1,0 +1,127 @@
+"""Weights files: binary caffemodels of any era, and HDF5."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minicaffe import files
+from minicaffe.errors import LimitError
+from minicaffe.schema import hdf5, kinds, wire
+from minicaffe.schema.blobs import StoredBlob, decode_blob, encode_blob
+from minicaffe.schema.compiled import Message, pb
+from minicaffe.schema.limits import MAX_LAYERS
+from minicaffe.schema.text import decode_name
+from minicaffe.schema.wire import BYTES
+
+log = logging.getLogger(__name__)
+
+Arrays = Sequence[Sequence[np.ndarray]]  # for each layer, for each of its blobs
+
+_LAYER, _V1_LAYER, _V0_LAYER, _BLOBS = 100, 2, 1, 7
+_NAME_AND_BLOBS = {_LAYER: (1, _BLOBS), _V1_LAYER: (4, 6), _V0_LAYER: (1, 50)}
+
+
+class StoredLayer(NamedTuple):
+    """`slots` gives each blob's position in the layer. It is set for HDF5 files only, where
+    Caffe leaves out the blobs that a layer shares with an earlier one."""
+
+    name: str
+    blobs: list[StoredBlob]
+    slots: list[int] | None = None
+
+
+def read_weights(path: files.PathLike) -> list[StoredLayer]:
+    """Return every layer of a weights file, in order, with or without blobs."""
+    found = kinds.identify(wire.read_file(path, "weights", 2**16, head=True))
+    if found == kinds.HDF5:
+        with hdf5.opened(path) as file:
+            return _read_hdf5(file, path)
+    if found != kinds.WEIGHTS:
+        raise kinds.wrong_file(path, "weights", found)
+    with wire.decoding(path):
+        fields = wire.whole_fields(wire.read_file(path, "weights"))
+        layers = [field for field in fields if field[:2] in ((_LAYER, BYTES), (_V1_LAYER, BYTES))]
+        _check_count(len(layers), path)
+        return [_decode_layer(field.number, field.value) for field in layers]
+
+
+def _check_count(count: int, path: files.PathLike) -> None:
+    if count > 2 * MAX_LAYERS:  # Stored nets include their Split layers.
+        raise LimitError(f'"{path}" has {count:,} layers. The limit is {2 * MAX_LAYERS:,}.')
+
+
+def _decode_layer(era: int, message: memoryview) -> StoredLayer:
+    found = list(wire.fields(message))
+    if era == _V1_LAYER and (inner := wire.last(found, _V0_LAYER, BYTES, None)):
+        return _decode_layer(_V0_LAYER, inner)
+    name_field, blobs_field = _NAME_AND_BLOBS[era]
+    name = decode_name(bytes(wire.last(found, name_field, BYTES, b"")))
+    try:
+        return StoredLayer(name, list(map(decode_blob, wire.pick(found, blobs_field, BYTES))))
+    except wire.DamageError as error:
+        raise wire.DamageError(f'in layer "{name}", {error}') from None
+
+
+def _read_hdf5(file: Any, path: files.PathLike) -> list[StoredLayer]:
+    if "history" in file:
+        raise kinds.wrong_file(path, "weights", kinds.STATE)
+    if "data" not in file or hasattr(file.get("data", getclass=True), "shape"):
+        raise kinds.wrong_file(path, "weights", "an HDF5 file with no /data/<layer> groups")
+    data = hdf5.member(file, "data", "Group")
+    _check_count(len(data), path)
+    layers = []
+    for key in data:
+        group = hdf5.member(data, key, "Group")
+        arrays = hdf5.read_numbered(group)
+        name = group.attrs.get("name", key)
+        name = decode_name(name) if isinstance(name, bytes) else str(name)
+        layers.append(StoredLayer(name, list(map(StoredBlob, arrays.values())), list(arrays)))
+    return layers
+
+
+def write_weights(
+    path: files.PathLike, net_param: Message, layers: Arrays, diffs: Arrays | None = None
+) -> None:
+    """Write a caffemodel atomically. `layers[i]` holds the blobs of `net_param.layer[i]`."""
+    name = pb.NetParameter(name=net_param.name)
+    chunks: wire.Chunks = [name.SerializeToString()]
+    for index, (layer, arrays) in enumerate(zip(net_param.layer, layers, strict=True)):
+        settings = pb.LayerParameter()
+        settings.CopyFrom(layer)
+        settings.ClearField("blobs")
+        parts: wire.Chunks = [settings.SerializePartialToString()]
+        for slot, array in enumerate(arrays):
+            parts += wire.nested(_BLOBS, encode_blob(array, diffs[index][slot] if diffs else None))
+        chunks += wire.nested(_LAYER, parts)
+    if wire.size_of(chunks) >= 2**31:
+        log.warning('"%s" is over 2 GiB, which real Caffe cannot read unless it is HDF5.', path)
+    wire.write_file(path, chunks)
+
+
+def write_weights_hdf5(
+    path: files.PathLike, net_param: Message, layers: Arrays, diffs: Arrays | None = None
+) -> None:
+    """Write /data/<layer>/<index>, and /diff likewise, with the arguments of `write_weights`."""
+    renamed = set()
+    with hdf5.created(path) as file:
+        for title, values in {"data": layers, **({"diff": diffs} if diffs else {})}.items():
+            root = file.create_group(title, track_order=False)
+            for index, (layer, arrays) in enumerate(zip(net_param.layer, values, strict=True)):
+                if not len(arrays):
+                    continue
+                key = layer.name
+                if key in ("", ".") or "/" in key or "\0" in key or key in root:
+                    key = f"{index:06} {key.replace('/', '_').replace(chr(0), '_')}"
+                    renamed.add(layer.name)
+                group = root.create_group(key)
+                if key != layer.name:
+                    group.attrs["name"] = np.bytes_(layer.name.encode())
+                hdf5.write_numbered(group, list(arrays))
+    if renamed:
+        log.warning(
+            'Real Caffe cannot find layers named like "%s" in HDF5 weights, and would skip %d in '
+            '"%s". Save a binary caffemodel for it.',
+            *(min(renamed), len(renamed), path),
+        )
