@@ -1,0 +1,232 @@
+"""Blobs: an N-dimensional array of values and one of gradients."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from minicaffe.errors import LimitError, NetError, format_shape
+from minicaffe.ops import Array, Shape
+from minicaffe.ops.cpu.arrays import aligned_zeros
+from minicaffe.runtime import Place, default_place
+from minicaffe.schema.limits import MAX_AXES, MAX_COUNT
+
+
+class Memory:
+    """The storage behind a blob's data or diff, allocated on first use.
+
+    `latest` says where the current contents are: on the "host", on the "device", on "loan" in
+    somebody else's array, or nowhere because they are all "zero".
+    """
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.capacity = 0
+        self.views: dict[Shape, Array] = {}  # the provider's views that are current
+        self._release()
+        place.residents.add(self)
+
+    def _release(self) -> None:
+        self.host: Any = None
+        self.device: Array = None
+        self.loan: Any = None
+        self.exposed = False  # someone may hold a view of `host`, so it must stay current
+        self._mark("host")
+
+    def _mark(self, latest: str) -> None:
+        self.latest = latest
+        self.views.clear()
+
+    def reserve(self, count: int) -> None:
+        if count > self.capacity:
+            self.capacity = count
+            self._release()
+
+    def read(self) -> np.ndarray:
+        """Bring the host's copy up to date and return it, flat."""
+        if self.host is None:
+            self.host = aligned_zeros(self.capacity, self.place.ops.dtype)
+        if self.latest == "device":
+            self.place.ops.download(self.device, self.host)
+        elif self.latest != "host":
+            if self.latest == "loan":
+                self.host[: self.loan.size] = self.loan
+            else:
+                self.host.fill(0)
+            self._mark("host")
+        return self.host
+
+    def expose(self) -> np.ndarray:
+        """The host's copy, for someone who may write to it and keep it."""
+        host = self.read()
+        self.exposed = True
+        if self.latest != "host":
+            self._mark("host")
+        return host
+
+    def view(self, shape: Shape) -> Array:
+        """The provider's copy, which becomes the current one."""
+        ops = self.place.ops
+        if ops.on_host:
+            flat = self.loan if self.latest == "loan" else self.read()
+        else:
+            if self.device is None:
+                self.device = ops.zeros((self.capacity,))
+            flat = self.device
+            if self.latest == "loan":
+                ops.upload(self.loan, flat[: self.loan.size])
+            elif self.latest == "zero":
+                ops.fill(flat)
+            elif self.latest == "host" and self.host is not None:
+                ops.upload(self.host, flat)
+            self.latest = "device"
+        if len(self.views) > 8:
+            self.views.clear()
+        view = self.views[shape] = flat[: prod(shape)].reshape(shape)
+        return view
+
+    def borrow(self, array: np.ndarray) -> None:
+        self.loan = np.ascontiguousarray(array, self.place.ops.dtype).reshape(-1)
+        self._defer("loan")
+
+    def own(self) -> None:
+        """End a loan, before the contents are changed in place."""
+        if self.latest == "loan" and self.place.ops.on_host:
+            self.read()
+
+    def clear(self) -> None:
+        self._defer("zero")
+
+    def _defer(self, latest: str) -> None:
+        self._mark(latest)
+        if self.exposed and self.place.ops.on_host:
+            self.read()
+
+    def claim(self) -> bool:
+        """Drop a pending `clear`, for a caller who will write every element."""
+        pending = self.latest == "zero"
+        if pending:
+            self.latest = "host" if self.place.ops.on_host else "device"
+        return pending
+
+    def evict(self) -> None:
+        """Leave the provider, keeping the contents."""
+        if self.latest == "device":
+            self.expose()
+        self.device = None
+        self.views.clear()
+
+
+class Blob:
+    """Values (`data`) and their gradients (`diff`), usually N×C×H×W, in float32.
+
+    `data` and `diff` are live NumPy views. They stay live until the blob grows; on a GPU they are
+    brought up to date whenever the attribute is read. Layers compute on `value` and `grad`, the
+    same contents as arrays of the current provider.
+    """
+
+    def __init__(self, shape: Any = (0,), name: str = "", place: Place = default_place) -> None:
+        self.name = name
+        self.place = place
+        self.shape: Shape = (0,)
+        self.count = 0
+        self.data_memory = Memory(place)
+        self.diff_memory = Memory(place)
+        self.reshape(*shape)
+
+    def __repr__(self) -> str:
+        return f"<Blob {self.name!r} {format_shape(self.shape)}>"
+
+    def reshape(self, *shape: int) -> None:
+        """Change the shape. The storage, and so the contents, are kept unless it must grow."""
+        if shape == self.shape:
+            return
+        shape = tuple(map(int, shape))
+        count = prod(shape)
+        described = f'blob "{self.name}" would have shape {format_shape(shape)}'
+        if any(size < 0 for size in shape):
+            raise NetError(f"{described}, but sizes cannot be negative")
+        if len(shape) > MAX_AXES or prod(size or 1 for size in shape) > MAX_COUNT:
+            raise LimitError(
+                f"{described}; the limits are {MAX_COUNT:,} elements and {MAX_AXES} axes"
+            )
+        self.shape, self.count = shape, count
+        self.data_memory.reserve(count)
+        self.diff_memory.reserve(count)
+
+    @property
+    def data(self) -> np.ndarray:
+        return self.data_memory.expose()[: self.count].reshape(self.shape)
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        self.data[...] = values
+
+    @property
+    def diff(self) -> np.ndarray:
+        return self.diff_memory.expose()[: self.count].reshape(self.shape)
+
+    @diff.setter
+    def diff(self, values: Any) -> None:
+        self.diff[...] = values
+
+    @property
+    def value(self) -> Array:
+        view = self.data_memory.views.get(self.shape)
+        return self.data_memory.view(self.shape) if view is None else view
+
+    @property
+    def grad(self) -> Array:
+        view = self.diff_memory.views.get(self.shape)
+        return self.diff_memory.view(self.shape) if view is None else view
+
+    def read(self) -> np.ndarray:
+        """The data on the host, only to be looked at now. Cheaper than `data` on a GPU."""
+        return self.data_memory.read()[: self.count].reshape(self.shape)
+
+    def borrow(self, array: np.ndarray) -> None:
+        """Take an array's shape and contents, without a copy unless someone could write to it.
+
+        The array must not change until the next `borrow`.
+        """
+        self.reshape(*array.shape)
+        self.data_memory.borrow(array)
+
+    def clear_diff(self) -> None:
+        """Zero the diff. The work is put off until the diff is next used."""
+        self.diff_memory.clear()
+
+    def grad_to_add_to(self) -> tuple[Array, bool]:
+        """`grad`, and whether to add to it. If not, it counts as zero and must be overwritten."""
+        fresh = self.diff_memory.claim()
+        return self.grad, not fresh
+
+    def share_data(self, other: "Blob") -> None:
+        self.data_memory = other.data_memory
+
+    def share_diff(self, other: "Blob") -> None:
+        self.diff_memory = other.diff_memory
+
+    def axis(self, axis: int) -> int:
+        """Check an axis, which may count from the end, and return it counted from the start."""
+        if not -len(self.shape) <= axis < len(self.shape):
+            raise NetError(
+                f'axis {axis} does not exist in blob "{self.name}", '
+                f"whose shape is {format_shape(self.shape)}"
+            )
+        return axis % len(self.shape)
+
+    def around(self, axis: int) -> tuple[int, int, int]:
+        """The number of elements before an axis, along it and after it."""
+        axis = self.axis(axis)
+        return prod(self.shape[:axis]), self.shape[axis], prod(self.shape[axis + 1 :])
+
+    def _legacy(self, axis: int) -> int:
+        if len(self.shape) > 4:
+            raise NetError(f'blob "{self.name}" has more than 4 axes; use its shape instead')
+        return self.shape[axis] if axis < len(self.shape) else 1
+
+    num = property(lambda self: self._legacy(0))
+    channels = property(lambda self: self._legacy(1))
+    height = property(lambda self: self._legacy(2))
+    width = property(lambda self: self._legacy(3))

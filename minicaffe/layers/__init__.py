@@ -1,0 +1,13 @@
+"""Layers: the contract, the registry, and a folder for each family."""
+
+from importlib import import_module
+from pkgutil import walk_packages
+
+from minicaffe.layers.base import TEST, TRAIN, Context, Layer
+from minicaffe.layers.registry import layer_type_list, register_layer
+
+__all__ = ["TEST", "TRAIN", "Context", "Layer", "layer_type_list", "register_layer"]
+
+# Importing a layer's file registers it.
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)

@@ -1,0 +1,24 @@
+"""Input: blobs that the user fills."""
+
+from minicaffe.layers.base import Blobs, Builtin, require
+from minicaffe.layers.registry import register_layer
+
+
+@register_layer("Input")
+class Input(Builtin):
+    """Tops of the given shapes: one for all, one each, or none until the user reshapes them."""
+
+    bottom_count = (0, 0)
+    top_count = (1, None)
+    is_input = True
+    backward_reads = ()
+    reads = ("input_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        shapes = self.settings.shape
+        require(
+            len(shapes) in (0, 1, len(top)),
+            f"it has {len(top)} tops and {len(shapes)} shapes; give one shape, or one for each top",
+        )
+        for index, blob in enumerate(top if shapes else []):
+            blob.reshape(*shapes[index % len(shapes)].dim)

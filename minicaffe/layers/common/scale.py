@@ -1,0 +1,101 @@
+"""Scale and Bias: multiply by, or add, a smaller blob."""
+
+from typing import Any
+
+from minicaffe.blob import Blob
+from minicaffe.errors import format_shape
+from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.pointwise import Pointwise
+from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Array, Shape
+from minicaffe.ops.formula import add
+from minicaffe.schema import pb
+
+
+class _Broadcast(Pointwise):
+    """The operand is learned, or is a second bottom. It lines up from `axis`, not from the end."""
+
+    bottom_count = (1, 2)
+
+    @property
+    def backward_reads(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("bottom",) if len(self.layer_param.bottom) > 1 else super().backward_reads
+
+    def _operand_shape(self, bottom: Blobs) -> Shape:
+        if len(bottom) > 1:
+            return bottom[1].shape
+        count, shape = self.settings.num_axes, bottom[0].shape
+        if count == 0:
+            return ()
+        axis = bottom[0].axis(self.settings.axis)
+        require(
+            -1 <= count <= len(shape) - axis,
+            f"num_axes is {count}, but {describe(bottom[0])} has {len(shape) - axis} axes from "
+            f"axis {axis} on",
+        )
+        return shape[axis:] if count == -1 else shape[axis : axis + count]
+
+    def _sources(self, bottom: Blobs) -> list[Blob]:
+        return [*bottom[1:], *self.blobs]
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shape = bottom[0].shape
+        for source in self._sources(bottom):
+            own = source.shape
+            axis = bottom[0].axis(self.settings.axis) if own else 0
+            require(
+                shape[axis : axis + len(own)] == own,
+                f"an operand of shape {format_shape(own)} does not match bottom "
+                f"{describe(bottom[0])} from axis {axis} on",
+            )
+            self.lined_up = own + (1,) * (len(shape) - axis - len(own))
+        super().reshape(bottom, top)
+
+    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+        return tuple([blob.value.reshape(self.lined_up) for blob in self._sources(bottom)])
+
+    def totals(self, bottom: Blobs, propagate_down: list[bool]) -> tuple[Array, ...]:
+        if any(propagate_down[1:]):
+            bottom[1].clear_diff()
+        wanted = [*propagate_down[1:], *self.param_propagate_down]
+        pairs = zip(self._sources(bottom), wanted, strict=True)
+        return tuple(blob.grad.reshape(self.lined_up) if flag else None for blob, flag in pairs)
+
+
+@register_layer("Scale")
+class Scale(_Broadcast):
+    """y = x·gain, plus a learned bias if `bias_term` is set. A learned gain starts at 1."""
+
+    reads = ("scale_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        settings, shape = self.settings, self._operand_shape(bottom)
+        if len(bottom) == 1:
+            filler = settings.filler if settings.HasField("filler") else pb.FillerParameter(value=1)
+            self.blobs.add_blob(*shape, filler=filler)
+        if settings.bias_term:
+            self.blobs.add_blob(*shape, filler=settings.bias_filler)
+
+    @staticmethod
+    def formula(x: Any, gain: Any, *bias: Any) -> Any:
+        return sum(bias, x * gain)
+
+    @staticmethod
+    def gradient(dy: Any, x: Any, y: Any, gain: Any, *bias: Any) -> Any:
+        return dy * gain, dy * x, dy
+
+
+@register_layer("Bias")
+class Bias(_Broadcast):
+    """y = x + bias."""
+
+    reads = ("bias_param",)
+    formula = staticmethod(add)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        if len(bottom) == 1:
+            self.blobs.add_blob(*self._operand_shape(bottom), filler=self.settings.filler)
+
+    @staticmethod
+    def gradient(dy: Any, x: Any, y: Any, bias: Any) -> Any:
+        return dy, dy

@@ -1,0 +1,41 @@
+"""Im2col: each window as a column."""
+
+from math import prod
+
+from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.registry import register_layer
+from minicaffe.layers.vision.window import check_fit, convolved_size, read_window, window_indices
+
+
+@register_layer("Im2col")
+class Im2col(Builtin):
+    """(N, C, *size) becomes (N, C·taps, *outputs), with zeros for the padding."""
+
+    backward_reads = ()
+    reads = ("convolution_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.axis = bottom[0].axis(self.settings.axis)
+        self.axes = len(bottom[0].shape)
+        self.window = read_window(self.settings, self.axes - self.axis - 1)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shape, axis = bottom[0].shape, self.axis
+        require(len(shape) == self.axes, f"expected {self.axes} axes in {describe(bottom[0])}")
+        size = shape[axis + 1 :]
+        result = convolved_size(size, self.window)
+        check_fit(bottom[0], size, result, self.window)
+        top[0].reshape(*shape[:axis], shape[axis] * prod(self.window.kernel), *result)
+        self.index = self.ops.asarray(window_indices(size, result, self.window).reshape(1, -1))
+        planes = prod(shape[: axis + 1])
+        self.image, self.columns = (planes, prod(size), 1), (planes, self.index.shape[1], 1)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        x, y = bottom[0].value.reshape(self.image), top[0].value.reshape(self.columns)
+        self.ops.gather(x, self.index, y)
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            dx = bottom[0].grad.reshape(self.image)
+            self.ops.fill(dx)
+            self.ops.scatter(top[0].grad.reshape(self.columns), self.index, dx)

@@ -1,0 +1,221 @@
+"""Pooling, and SPP, which is a pyramid of poolings."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from minicaffe.errors import format_shape
+from minicaffe.layers.base import TRAIN, Blobs, Builtin, describe, require
+from minicaffe.layers.registry import register_layer
+from minicaffe.layers.vision.window import check_fit, check_indexable, read_window, window_indices
+from minicaffe.ops import Ops, Shape, Window
+from minicaffe.ops.formula import identity, multiply
+from minicaffe.schema import pb
+
+MAX, AVE, STOCHASTIC = map(pb.PoolingParameter.PoolMethod.Value, ("MAX", "AVE", "STOCHASTIC"))
+_TINY = float(np.finfo(np.float32).tiny)
+
+
+def pooled_size(size: Shape, window: Window, round_up: bool) -> Shape:
+    """With padding on either axis, Caffe drops a last window that starts beyond the image."""
+    result = []
+    for n, kernel, stride, pad in zip(size, *window[:3], strict=True):
+        count = (n + 2 * pad - kernel + (stride - 1) * round_up) // stride + 1
+        result.append(count - (any(window.pad) and (count - 1) * stride >= n + pad))
+    return tuple(result)
+
+
+def average_weights(size: Shape, result: Shape, window: Window) -> np.ndarray:
+    """1/area of each window. Declared padding counts, and the overhang beyond it does not."""
+    lengths = [
+        np.clip(n + 2 * pad - np.arange(count) * stride, 1, kernel)
+        for n, count, kernel, stride, pad in zip(size, result, *window[:3], strict=True)
+    ]
+    return 1 / np.outer(*lengths)
+
+
+def _ratio(squares: Any, total: Any) -> Any:
+    return squares / (total + _TINY)
+
+
+def _ratio_terms(dy: Any, y: Any, total: Any) -> Any:
+    return 2 * dy / (total + _TINY), dy * y / (total + _TINY)
+
+
+def _ratio_gradient(x: Any, through_squares: Any, through_total: Any) -> Any:
+    return x * through_squares - through_total
+
+
+@register_layer("Pooling")
+class Pooling(Builtin):
+    """The maximum or mean of each window of an N×C×H×W bottom. Sizes round up by default.
+
+    A second top takes MAX's positions, h·W + w. STOCHASTIC picks a value with a probability
+    proportional to it in TRAIN, and gives the expectation Σx²/Σx in TEST. A window wholly outside
+    the image, where Caffe gives -FLT_MAX or NaN, gives 0.
+    """
+
+    top_count = (1, 2)
+    reads = ("pooling_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        settings = self.settings
+        self.method: int = settings.pool
+        require(len(top) == 1 or self.method == MAX, "only MAX pooling has a second top")
+        self.round_up = settings.ceil_mode and settings.round_mode == settings.CEIL
+        self.is_global: bool = settings.global_pooling
+        if self.is_global:
+            sized = any(map(settings.HasField, ("kernel_size", "kernel_h", "kernel_w")))
+            moved = settings.pad or settings.pad_h or settings.pad_w
+            strided = max(settings.stride, settings.stride_h, settings.stride_w) > 1
+            require(
+                not (sized or moved or strided), "global_pooling takes no kernel, pad or stride"
+            )
+        else:
+            self.window = window = read_window(settings, 2)
+            require(
+                all(pad < kernel for pad, kernel in zip(window.pad, window.kernel, strict=True)),
+                f"pad {format_shape(window.pad)} must be below kernel {format_shape(window.kernel)}",
+            )
+        self.samples = self.method == STOCHASTIC and self.phase == TRAIN
+        self.replayable = not self.samples
+        self.backward_reads = ("top",) * (len(top) - 1)
+        if self.method == STOCHASTIC:
+            self.backward_reads = ("bottom", "top")
+        self.chosen = self.scratch_blob()
+        self.work = self.scratch_blob()
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shape = bottom[0].shape
+        require(len(shape) == 4, f"expected an N×C×H×W bottom, found {describe(bottom[0])}")
+        size = shape[2:]
+        if self.is_global:
+            self.window = Window(size, (1, 1), (0, 0), (1, 1))
+        result = pooled_size(size, self.window, self.round_up)
+        check_fit(bottom[0], size, result, self.window)
+        for blob in (*top, self.chosen):
+            blob.reshape(*shape[:2], *result)
+        if self.method == AVE:
+            self.weights = self.ops.asarray(average_weights(size, result, self.window))
+        elif self.samples:
+            self.taps = window_indices(size, result, self.window)
+        elif self.method == STOCHASTIC:
+            self.weights = self.ops.asarray(np.ones(result))
+            self.work.reshape(*shape)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        ops, x, y = self.ops, bottom[0].value, top[0].value
+        if self.method == MAX:
+            index = None
+            if len(top) > 1 or self.runs_backward:
+                check_indexable(bottom[0].shape[2:])
+                index = (top[1] if len(top) > 1 else self.chosen).value
+            ops.max_pool(x, y, index, self.window)
+        elif self.method == AVE:
+            ops.sum_pool(x, self.weights, y, self.window)
+        elif self.samples:
+            self._sample(bottom[0].read())
+            ops.gather(_planes(x), _planes(self.chosen.value)[..., 0], _planes(y))
+        else:
+            total = self.chosen.value
+            ops.map(multiply, x, x, out=self.work.value)
+            ops.sum_pool(self.work.value, self.weights, y, self.window)
+            ops.sum_pool(x, self.weights, total, self.window)
+            ops.map(_ratio, y, total, out=y)
+
+    def _sample(self, x: np.ndarray) -> None:
+        """Choose the first tap at which the running sum reaches a random share of the total."""
+        windows = np.where(self.taps < 0, 0, _planes(x)[:, self.taps, 0])
+        running = windows.cumsum(axis=1)
+        shares = np.empty((len(running), running.shape[2]), np.float32)
+        self.context.random.uniform(shares, 0, 1)
+        tap = (running >= (shares * running[:, -1])[:, None]).argmax(axis=1)
+        self.chosen.data = np.take_along_axis(self.taps, tap, 0).reshape(self.chosen.shape)
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if not propagate_down[0]:
+            return
+        ops, dy, dx = self.ops, top[0].grad, bottom[0].grad
+        if self.method == AVE:
+            ops.sum_pool_grad(dy, self.weights, dx, self.window)
+        elif self.method == MAX or self.samples:
+            _route(ops, dy, (top[1] if len(top) > 1 else self.chosen).value, dx)
+        else:
+            terms = (self.chosen.grad, ops.zeros(top[0].shape))
+            ops.map(_ratio_terms, dy, top[0].value, self.chosen.value, out=terms)
+            ops.sum_pool_grad(terms[0], self.weights, self.work.value, self.window)
+            ops.sum_pool_grad(terms[1], self.weights, dx, self.window)
+            ops.map(_ratio_gradient, bottom[0].value, self.work.value, dx, out=dx)
+
+
+def _planes(array: Any) -> Any:
+    return array.reshape(prod(array.shape[:2]), prod(array.shape[2:]), 1)
+
+
+def _route(ops: Ops, dy: Any, index: Any, dx: Any) -> None:
+    ops.fill(dx)
+    ops.scatter(_planes(dy), _planes(index)[..., 0], _planes(dx))
+
+
+@register_layer("SPP")
+class SPP(Builtin):
+    """Spatial pyramid pooling: level l pools into 2^l × 2^l bins; levels are flattened and joined.
+
+    A pyramid of height 1 keeps its four axes.
+    """
+
+    reads = ("spp_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        height = self.settings.pyramid_height
+        require(1 <= height <= 16, f"pyramid_height must be from 1 to 16, and is {height}")
+        self.replayable = self.settings.pool != STOCHASTIC
+        self.backward_reads = () if self.replayable else ("bottom",)
+        self.levels: list[tuple[Pooling, Blobs, Blobs]] = []
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shape = bottom[0].shape
+        require(len(shape) == 4, f"expected an N×C×H×W bottom, found {describe(bottom[0])}")
+        self.levels = []
+        for level in range(self.settings.pyramid_height):
+            bins = 2**level
+            spec = pb.LayerParameter(name=self.layer_param.name, phase=self.phase)
+            spec.pooling_param.pool = self.settings.pool
+            for axis, n in zip("hw", shape[2:], strict=True):
+                kernel = -(-n // bins)
+                sizes = {"kernel": kernel, "stride": kernel, "pad": (kernel * bins - n + 1) // 2}
+                require(
+                    sizes["pad"] < kernel,
+                    f"{describe(bottom[0])} is too small for {bins} bins; lower pyramid_height",
+                )
+                for name, value in sizes.items():
+                    setattr(spec.pooling_param, f"{name}_{axis}", value)
+            pool = Pooling(spec, self.context)
+            source, result = [self.scratch_blob(*shape)], [self.scratch_blob()]
+            pool.setup(source, result)
+            pool.reshape(source, result)
+            self.levels.append((pool, source, result))
+        widths = [prod(result[0].shape[1:]) for _, _, result in self.levels]
+        ends = np.cumsum(widths).tolist()
+        self.columns = [slice(end - width, end) for end, width in zip(ends, widths, strict=True)]
+        self.flat = (shape[0], ends[-1])
+        top[0].reshape(*(self.flat if len(widths) > 1 else self.levels[0][2][0].shape))
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        for (pool, _, result), columns in zip(self.levels, self.columns, strict=True):
+            pool.runs_backward = self.runs_backward
+            pool.forward(bottom, result)
+            part = top[0].value.reshape(self.flat)[:, columns]
+            self.ops.copy(result[0].value.reshape(part.shape), part)
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if not propagate_down[0]:
+            return
+        self.ops.fill(bottom[0].grad)
+        for (pool, source, result), columns in zip(self.levels, self.columns, strict=True):
+            part = top[0].grad.reshape(self.flat)[:, columns]
+            self.ops.copy(part, result[0].grad.reshape(part.shape))
+            source[0].share_data(bottom[0])
+            pool.backward(result, propagate_down, source)
+            self.ops.map(identity, source[0].grad, sums=bottom[0].grad)

@@ -1,0 +1,156 @@
+"""Making layers and blobs from a definition, and wiring them together."""
+
+import logging
+from dataclasses import dataclass
+
+from minicaffe.blob import Blob
+from minicaffe.errors import NetError, format_shape
+from minicaffe.layers.base import Builtin, Context, Layer, require
+from minicaffe.layers.registry import create_layer
+from minicaffe.net.definition import loss_weights
+from minicaffe.net.step import FAULTS, Step, blame
+from minicaffe.schema import Message, blob_to_array, pb
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Learnable:
+    """A parameter as the solver sees it: once, however many layers share it."""
+
+    blob: Blob
+    spec: Message
+    step: Step
+    """The first layer that has it."""
+
+    @property
+    def lr_mult(self) -> float:
+        return self.spec.lr_mult
+
+    @property
+    def decay_mult(self) -> float:
+        return self.spec.decay_mult
+
+
+def _check_count(kind: str, found: int, allowed: tuple[int, int | None]) -> None:
+    fewest, most = allowed
+    if found < fewest or (most is not None and found > most):
+        expected = f"at least {fewest}" if most is None else f"{fewest} to {most}"
+        if fewest == most:
+            expected = str(most)
+        raise NetError(f"expected {expected} {kind}(s), found {found}")
+
+
+def _report_ignored(layer: Layer, spec: Message) -> None:
+    """Caffe ignores another type's block, and the model was trained that way; so do we."""
+    if isinstance(layer, Builtin):
+        for field, _ in spec.ListFields():
+            if field.name.endswith("_param") and field.name not in layer.reads:
+                logger.warning(
+                    'Layer "%s": %s does not apply to %s and is ignored, as in Caffe.',
+                    *(spec.name, field.name, spec.type),
+                )
+
+
+class Builder:
+    """Sets layers up one after another, in file order."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.steps: list[Step] = []
+        self.blobs: dict[str, Blob] = {}
+        self.unread: set[str] = set()
+        self.learnables: list[Learnable] = []
+        self.untrained: set[int] = set()
+        self._named: dict[str, Learnable] = {}
+
+    def add(self, spec: Message) -> None:
+        try:
+            step = self._wire(create_layer(spec, self.context), spec)
+            step.layer.setup(step.inputs, step.top)
+            self._adopt_parameters(step)
+        except FAULTS as error:
+            blame(error, spec, self.context)
+        step.reshape()
+        try:
+            for index, blob in enumerate(step.top):
+                if index not in step.in_place and not step.layer.aliases_bottom:
+                    self.context.claim(blob.shape)
+        except FAULTS as error:
+            step.fail(error)
+        _report_ignored(step.layer, spec)
+        self.steps.append(step)
+
+    def _wire(self, layer: Layer, spec: Message) -> Step:
+        bottom = [self.blobs[name] for name in spec.bottom]
+        self.unread.difference_update(spec.bottom)
+        self.unread.update(spec.top)
+        top = []
+        for index, name in enumerate(spec.top):
+            if name not in spec.bottom[index : index + 1]:
+                require(
+                    name not in self.blobs,
+                    f'top "{name}" exists already; rename it. A layer runs in place only if its '
+                    "top has the name of the bottom in the same position, and nothing else "
+                    "reads that bottom",
+                )
+                self.blobs[name] = Blob(name=name, place=self.context.place)
+            top.append(self.blobs[name])
+        if layer.is_loss and not top:
+            top.append(Blob(name="(automatic)", place=self.context.place))
+            self.blobs["(automatic)"] = top[0]
+        _check_count("bottom", len(bottom), layer.bottom_count)
+        _check_count("top", len(top), layer.top_count)
+        require(
+            len(spec.propagate_down) in (0, len(bottom)),
+            f"it has {len(bottom)} bottoms and {len(spec.propagate_down)} propagate_down values; "
+            "give one for each bottom, or none",
+        )
+        return Step(layer, spec, self.context, bottom, top, loss_weights(spec, len(top)))
+
+    def _adopt_parameters(self, step: Step) -> None:
+        spec, blobs = step.layer_param, step.layer.blobs
+        require(
+            len(spec.param) <= len(blobs) or self.context.dry,
+            f"it has {len(spec.param)} param blocks and only {len(blobs)} learned blobs; "
+            "remove the extra blocks",
+        )
+        if spec.blobs:
+            stored = [blob_to_array(blob) for blob in spec.blobs]
+            found, expected = [a.size for a in stored], [blob.count for blob in blobs]
+            require(found == expected, f"its inline blobs have sizes {found}, not {expected}")
+            for blob, array in zip(blobs, stored, strict=True):
+                blob.data = array.reshape(blob.shape)
+            spec.ClearField("blobs")
+        elif blobs:
+            self.untrained.add(len(self.steps))
+        for index, blob in enumerate(blobs):
+            own = pb.ParamSpec()
+            if index < len(spec.param):
+                own.CopyFrom(spec.param[index])
+            if own.name in self._named:
+                _share(blob, own, self._named[own.name])
+                continue
+            self.learnables.append(Learnable(blob, own, step))
+            if own.name:
+                self._named[own.name] = self.learnables[-1]
+
+
+def _share(blob: Blob, spec: Message, owner: Learnable) -> None:
+    subject = f'param "{spec.name}" is shared with layer "{owner.step.name}"'
+    permissive = spec.share_mode == pb.ParamSpec.PERMISSIVE
+    require(
+        blob.count == owner.blob.count if permissive else blob.shape == owner.blob.shape,
+        f"{subject}, where its shape is {format_shape(owner.blob.shape)}; "
+        f"here it is {format_shape(blob.shape)}",
+    )
+    for name in ("lr_mult", "decay_mult"):
+        if spec.HasField(name):
+            here, there = getattr(spec, name), getattr(owner.spec, name)
+            require(
+                here == there or not owner.spec.HasField(name),
+                f"{subject}, where its {name} is {there:g}; here it is {here:g}",
+            )
+            setattr(owner.spec, name, here)
+    blob.share_data(owner.blob)
+    blob.share_diff(owner.blob)

@@ -1,0 +1,148 @@
+"""A built net and its passes. `Net` adds pycaffe's calling conventions on top."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Container
+
+from minicaffe.blob import Blob
+from minicaffe.errors import MinicaffeError
+from minicaffe.layers.base import TRAIN, Context, Layer
+from minicaffe.net.build import Builder
+from minicaffe.net.definition import active_layers, check_types, with_splits
+from minicaffe.net.fusion import Unit, fuse
+from minicaffe.net.gradients import plan_backward, plan_rescues
+from minicaffe.net.step import Step
+from minicaffe.schema import Message
+
+Hook = Callable[[int], object]
+
+
+class Core:
+    """Steps in file order, and the blobs between them.
+
+    Attributes:
+        blobs: every blob by name, in the order made.
+        params: the learned blobs of each layer that has any.
+        layers, steps: the layers, alone and with their wiring.
+        inputs, outputs: the names of the Input layers' tops, and of the blobs nothing reads.
+        learnables: each parameter once, with its multipliers.
+        untrained: the indices of the steps whose blobs are still at their fillers.
+    """
+
+    def __init__(self, definition: Message, context: Context, fused: bool) -> None:
+        self.name: str = definition.name
+        self.phase: int = definition.state.phase
+        self.definition = definition
+        self.context = context
+        self.fused = fused
+        rewritten = type(definition)()
+        rewritten.CopyFrom(definition)
+        try:
+            specs = active_layers(rewritten)
+            check_types(specs)
+            specs = with_splits(specs, rewritten)
+        except MinicaffeError as error:
+            if context.source:
+                error.args = (f"{context.source}: {error}",)
+            raise
+        builder = Builder(context)
+        for spec in specs:
+            builder.add(spec)
+        self.steps = builder.steps
+        self.learnables = builder.learnables
+        self.untrained = builder.untrained
+        self.layers: list[Layer] = [step.layer for step in self.steps]
+        self.blobs: OrderedDict[str, Blob] = OrderedDict(builder.blobs)
+        self.params = OrderedDict((s.name, s.layer.blobs) for s in self.steps if s.layer.blobs)
+        self.inputs = [blob.name for s in self.steps if s.layer.is_input for blob in s.top]
+        self.outputs = sorted(builder.unread)
+        self.losses = [
+            (index, blob, weight)
+            for index, step in enumerate(self.steps)
+            for blob, weight in zip(step.top, step.loss_weights, strict=True)
+            if weight
+        ]
+        plan_backward(self.steps, definition.force_backward)
+        plan_rescues(self.steps)
+        self._claim_diffs()
+        self._ops = context.place.ops
+        self._plans: dict[tuple[int, int], list[Unit]] = {}
+        self._hooks: dict[str, list[Hook]] = {}
+        for _, blob, weight in self.losses:
+            if not context.dry:
+                blob.diff = weight
+
+    def _claim_diffs(self) -> None:
+        if self.losses and self.phase == TRAIN:
+            for step in self.steps:
+                fresh = [blob for blob in step.top if blob not in step.bottom]
+                try:
+                    for blob in [*fresh, *step.layer.blobs] if step.runs_backward else []:
+                        self.context.claim(blob.shape)
+                except MinicaffeError as error:
+                    step.fail(error)
+
+    def _follow_mode(self) -> None:
+        if self._ops is not self.context.place.ops:
+            self._ops = self.context.place.ops
+            for step in self.steps:
+                step.layer.ops, step.shapes = self._ops, None
+
+    def units(self, start: int = 0, stop: int | None = None) -> list[Unit]:
+        """steps[start:stop], grouped as they run."""
+        key = (start, len(self.steps) if stop is None else stop)
+        if key not in self._plans:
+            steps = self.steps[start:stop]
+            self._plans[key] = fuse(steps) if self.fused else list(steps)
+        return self._plans[key]
+
+    def reshape(self) -> None:
+        """Carry changed input shapes through the net, without computing anything."""
+        self._follow_mode()
+        for step in self.steps:
+            step.reshape()
+
+    def run_forward(self, start: int = 0, stop: int | None = None) -> None:
+        """Run steps[start:stop]."""
+        self._follow_mode()
+        if self._hooks:
+            self._run_hooked("forward", range(len(self.steps))[start:stop])
+            return
+        for unit in self.units(start, stop):
+            unit.forward()
+
+    def run_backward(
+        self, start: int = 0, stop: int | None = None, given: Container[str] = ()
+    ) -> None:
+        """Run steps[start:stop] backward. `given` names losses whose diffs the caller has set."""
+        self._follow_mode()
+        indices = range(len(self.steps))[start:stop]
+        for index, blob, weight in self.losses:
+            # A loss layer's diff keeps its weight from set-up, and users may change it there.
+            step = self.steps[index]
+            lasting = blob.shape == () and not step.in_place
+            if index in indices and not lasting and blob.name not in given:
+                self._ops.fill(blob.grad, weight)
+        if self._hooks:
+            self._run_hooked("backward", indices[::-1])
+            return
+        for unit in reversed(self.units(start, stop)):
+            unit.backward()
+
+    def _run_hooked(self, direction: str, indices: range) -> None:
+        for index in indices:
+            for hook in self._hooks.get(f"before_{direction}", ()):
+                hook(index)
+            step: Step = self.steps[index]
+            getattr(step, direction)()
+            for hook in self._hooks.get(f"after_{direction}", ()):
+                hook(index)
+
+    def loss(self, start: int = 0, stop: int | None = None) -> float:
+        """The weighted sum of the loss blobs, as the last forward pass left them."""
+        indices = range(len(self.steps))[start:stop]
+        return sum(w * float(blob.value.sum()) for i, blob, w in self.losses if i in indices)
+
+    def clear_param_diffs(self) -> None:
+        """Zero the parameters' diffs, which backward adds to."""
+        for learnable in self.learnables:
+            learnable.blob.clear_diff()

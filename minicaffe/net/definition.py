@@ -1,0 +1,120 @@
+"""Rewriting a definition before it is built: the state filter and automatic Splits."""
+
+from collections import Counter, defaultdict
+
+from minicaffe.errors import NetError, UnsupportedError, suggest
+from minicaffe.layers.registry import default_loss_weight, type_problem
+from minicaffe.schema import REGISTER_HINT, Message, pb
+
+Writer = tuple[int, int]  # a layer's position, and which of its tops
+
+
+def _holds(rule: Message, state: Message) -> bool:
+    return (
+        (not rule.HasField("phase") or rule.phase == state.phase)
+        and (not rule.HasField("min_level") or state.level >= rule.min_level)
+        and (not rule.HasField("max_level") or state.level <= rule.max_level)
+        and all(stage in state.stage for stage in rule.stage)
+        and not any(stage in state.stage for stage in rule.not_stage)
+    )
+
+
+def is_included(layer: Message, state: Message) -> bool:
+    """Whether a layer's include or exclude rules keep it in a NetState."""
+    if layer.include and layer.exclude:
+        raise NetError(f'layer "{layer.name}" has both include and exclude rules; keep one kind')
+    if layer.include:
+        return any(_holds(rule, state) for rule in layer.include)
+    return not any(_holds(rule, state) for rule in layer.exclude)
+
+
+def active_layers(definition: Message) -> list[Message]:
+    """The layers that the definition's state keeps, each with its phase filled in."""
+    layers = [layer for layer in definition.layer if is_included(layer, definition.state)]
+    if not layers:
+        phase = pb.Phase.Name(definition.state.phase)
+        raise NetError(f"the net has no layers in the {phase} phase")
+    for layer in layers:
+        if not layer.HasField("phase"):
+            layer.phase = definition.state.phase
+    return layers
+
+
+def check_types(layers: list[Message]) -> None:
+    """Refuse every unsupported type at once."""
+    users = defaultdict(list)
+    for layer in layers:
+        users[layer.type].append(layer.name)
+    lines = [
+        f'  layer "{names[0]}"{f" and {len(names) - 1} more" if names[1:] else ""}: {problem}'
+        for kind, names in users.items()
+        if (problem := type_problem(kind))
+    ]
+    if lines:
+        raise UnsupportedError("\n".join(["unsupported layers:", *lines, REGISTER_HINT]))
+
+
+def _missing_bottom(layer: Message, name: str, known: list[str], definition: Message) -> NetError:
+    writers = [other for other in definition.layer if name in other.top and other is not layer]
+    hint = suggest(name, known)
+    if writers and not any(is_included(other, definition.state) for other in writers):
+        hint = f'; layer "{writers[0].name}" is left out by this phase, level or stage'
+    elif any(name not in other.bottom for other in writers):
+        hint = "; layers run in file order, so move the one that does above it"
+    return NetError(f'layer "{layer.name}" reads "{name}", which no earlier layer writes{hint}')
+
+
+def with_splits(layers: list[Message], definition: Message) -> list[Message]:
+    """Put a Split after each top that has several readers, and rename the readers' bottoms.
+
+    A loss weight counts as a reader. Caffe forgets that for a loss layer's default weight, and
+    then loses the gradient.
+    """
+    latest: dict[str, Writer] = {}
+    sources: list[list[Writer]] = []
+    readers: Counter[Writer] = Counter()
+    for position, layer in enumerate(layers):
+        for name in layer.bottom:
+            if name not in latest:
+                raise _missing_bottom(layer, name, list(latest), definition)
+        sources.append([latest[name] for name in layer.bottom])
+        readers.update(sources[-1])
+        latest.update({name: (position, index) for index, name in enumerate(layer.top)})
+
+    result = []
+    branches: dict[Writer, list[str]] = {}
+    for position, layer in enumerate(layers):
+        for index, writer in enumerate(sources[position]):
+            if writer in branches:
+                layer.bottom[index] = branches[writer].pop()
+        result.append(layer)
+        weights = loss_weights(layer)
+        for index, name in enumerate(layer.top):
+            count = readers[position, index] + bool(weights[index])
+            if count < 2:
+                continue
+            stem = f"{name}_{layer.name}_{index}_split"
+            tops = [f"{stem}_{k}" for k in range(count)]
+            split = pb.LayerParameter(name=stem, type="Split", bottom=[name], top=tops)
+            split.phase = definition.state.phase
+            branches[position, index] = tops[::-1]
+            if weights[index]:
+                split.loss_weight.extend([weights[index]] + [0] * (count - 1))
+                branches[position, index].pop()
+                weights[index] = 0
+                layer.loss_weight[:] = weights
+            result.append(split)
+    return result
+
+
+def loss_weights(layer: Message, tops: int | None = None) -> list[float]:
+    """One weight for each top."""
+    tops = len(layer.top) if tops is None else tops
+    if not layer.loss_weight:
+        return [default_loss_weight(layer.type), *[0.0] * tops][:tops]
+    if len(layer.loss_weight) != max(tops, 1):
+        raise NetError(
+            f'layer "{layer.name}" has {tops} tops and {len(layer.loss_weight)} loss weights; '
+            "give one for each top, or none"
+        )
+    return list(layer.loss_weight)

@@ -1,0 +1,97 @@
+"""What Caffe keeps for the whole process: the mode, the device and the random stream."""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from minicaffe.errors import MissingExtraError, import_extra
+from minicaffe.ops import Ops
+from minicaffe.ops.cpu import CpuOps
+from minicaffe.random import Random
+
+logger = logging.getLogger(__name__)
+
+
+class Place:
+    """Where a set of blobs is computed on. They all move when the provider changes."""
+
+    def __init__(self, ops: Ops) -> None:
+        self.ops = ops
+        self.residents: WeakSet[Any] = WeakSet()
+
+    def move_to(self, ops: Ops) -> None:
+        if ops is not self.ops:
+            for memory in list(self.residents):
+                memory.evict()
+            self.ops = ops
+
+
+CPU = CpuOps()
+default_place = Place(CPU)
+default_random = Random()
+_device = 0
+
+
+@cache
+def gpu_ops(device: int) -> Ops:
+    """The provider for a GPU. With none to be had, say so once and return the CPU's."""
+    try:
+        torch = import_extra("torch", "torch", "A GPU")
+    except MissingExtraError as error:
+        logger.warning("Running on the CPU. %s", error)
+        return CPU
+    if not torch.cuda.is_available():
+        logger.warning("Running on the CPU: a GPU was asked for, and PyTorch finds none.")
+        return CPU
+    from minicaffe.ops.torch import TorchOps
+
+    return TorchOps(f"cuda:{device}")
+
+
+def set_mode_cpu() -> None:
+    """Run nets on the CPU, those that exist already included."""
+    default_place.move_to(CPU)
+
+
+def set_mode_gpu() -> None:
+    """Run nets on the GPU that `set_device` chose, or on the CPU if there is none."""
+    default_place.move_to(gpu_ops(_device))
+
+
+def set_device(device: int) -> None:
+    """Choose the GPU and run nets on it."""
+    global _device
+    _device = int(device)
+    set_mode_gpu()
+
+
+def set_tf32(allowed: bool) -> None:
+    """Let the GPU round the factors of products to TF32. The default is strict float32."""
+    import_extra("torch", "torch", "TF32")
+    from minicaffe.ops.torch import TorchOps
+
+    TorchOps.tf32 = allowed
+
+
+def set_random_seed(seed: int) -> None:
+    """Restart the stream behind fillers, Dropout and shuffling, as Caffe's function does."""
+    default_random.seed(seed)
+
+
+def memory_limit() -> int:
+    """The most bytes this process could hold: the least of RAM, its cgroup and its ulimits."""
+    limits = [sys.maxsize]
+    if sys.platform != "win32":
+        import resource
+
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        limits += [resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+        for name in ("memory.max", "memory/memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limit for limit in limits if limit > 0)
