@@ -1,0 +1,161 @@
+"""The graph that a layer's `to_onnx` adds to. It only records; `minicaffe.export` writes the file.
+
+Operators are those of ONNX opset 17. A value is a name, and every blob is float32:
+
+    def to_onnx(self, graph, inputs, bottom, top):
+        rows = graph.reshape(inputs[0], graph.shape(inputs[0], 0, 1), -1)
+        return [graph.node("Gemm", rows, self.blobs[0].read(), transB=1)]
+
+`bottom` and `top` are on the CPU and have the shapes that the net was built with. The number of
+axes and the channels are settled, but the batch (an input's axis 0) and the size (its axes from 2
+on) may differ when the graph runs. So take such lengths from `graph.shape`, or, where that cannot
+be done, call `fix_batch` or `fix_size`. Raise ExportError for a setting that has no ONNX form.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minicaffe.ops.formula import Formula, trace
+
+OPSET = 17
+END = 2**31 - 1
+"""A slice's stop that is past the end of any axis."""
+
+Operand = Any
+"""A value's name, None for an omitted input, or a number, list or array, which becomes a constant:
+float32 if it holds floats and int64 if it holds integers. So write 1.0, not 1, beside a blob."""
+
+TYPE_CODES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9, "float64": 11}
+_OPERATORS = {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
+
+
+class Node(NamedTuple):
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+
+
+class Body(NamedTuple):
+    """The graph inside a Loop, Scan or If."""
+
+    inputs: list[str]
+    nodes: list[Node]
+    outputs: list[str]
+
+
+class Graph:
+    """Nodes in running order, and their constants.
+
+    Attributes:
+        batch_varies, size_varies: false once those lengths are known to stay as they are, so that
+            a mapping can choose a plainer form.
+        scope: what new names start with.
+    """
+
+    def __init__(self, batch_varies: bool = True, size_varies: bool = True) -> None:
+        self.batch_varies, self.size_varies = batch_varies, size_varies
+        self.nodes: list[Node] = []
+        self.constants: dict[str, np.ndarray] = {}
+        self.scope = ""
+        self._names = 0
+
+    def fix_batch(self) -> None:
+        """Say that the mapping is right only for the present batch."""
+        self.batch_varies = False
+
+    def fix_size(self) -> None:
+        """Say that the mapping is right only for the present height and width."""
+        self.size_varies = False
+
+    def _name(self, kind: str) -> str:
+        self._names += 1
+        return f"{self.scope}/{kind}#{self._names}"
+
+    def constant(self, values: Any, dtype: Any = None) -> str:
+        """Name a constant. Call it to use one array in several nodes, or for another type."""
+        array = np.asarray(values)
+        usual = {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64)
+        name = self._name("constant")
+        self.constants[name] = array.astype(dtype or usual, copy=False)
+        return name
+
+    def value(self, operand: Operand) -> str:
+        if operand is None:
+            return ""
+        return operand if isinstance(operand, str) else self.constant(operand)
+
+    def node(self, op: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add an operator that has one output. An array as an attribute is a tensor."""
+        return self.multi(1, op, *inputs, **attributes)[0]
+
+    def multi(self, count: int, op: str, *inputs: Operand, **attributes: Any) -> list[str]:
+        """Add an operator that has `count` outputs."""
+        names = [self.value(operand) for operand in inputs]
+        while names and not names[-1]:
+            names.pop()
+        outputs = [self._name(op) for _ in range(count)]
+        self.nodes.append(Node(op, names, outputs, attributes))
+        return list(outputs)
+
+    def body(self, count: int, build: Callable[..., Sequence[Operand]]) -> Body:
+        """A graph to pass as an attribute: `build` takes `count` values and returns the outputs.
+
+        It adds nodes to this graph as usual, and may use any value made before.
+        """
+        outer, self.nodes = self.nodes, []
+        inputs = [self._name("input") for _ in range(count)]
+        outputs = [self.node("Identity", result) for result in build(*inputs)]
+        inner, self.nodes = self.nodes, outer
+        return Body(inputs, inner, outputs)
+
+    def formula(self, formula: Formula, *operands: Operand) -> Any:
+        """Add an elementwise formula (see `minicaffe.ops.formula`), and return its result, or a
+        list if it has several. Operands broadcast, and all numbers count as float32."""
+        names = [x if isinstance(x, str) else self.constant(x, np.float32) for x in operands]
+        results = list(map(self.value, trace(formula, len(names)).run(names, self._apply)))
+        return results[0] if len(results) == 1 else results
+
+    def _apply(self, op: str, *operands: Operand) -> str:
+        if op in ("eq", "ne"):
+            equal = self.node("Equal", *operands)
+            return equal if op == "eq" else self.node("Not", equal)
+        for kept, other in (operands, operands[::-1]) if op in ("add", "mul") else ():
+            number = self.constants.get(other) if isinstance(other, str) else other
+            if isinstance(kept, str) and np.ndim(number) == 0 and number == float(op == "mul"):
+                return kept  # x + 0 or x·1
+        return self.node(_OPERATORS.get(op, op.capitalize()), *operands)
+
+    def cast(self, x: Operand, dtype: Any = np.float32) -> str:
+        return self.node("Cast", x, to=TYPE_CODES[np.dtype(dtype).name])
+
+    def reduce(self, kind: str, x: Operand, axes: Iterable[int], keep: bool = True) -> str:
+        """The "Sum", "Mean", "Max", "Min" or "Prod" over some axes; over none, x as it is."""
+        if not (axes := list(axes)):
+            return self.value(x)
+        if kind == "Sum":
+            return self.node("ReduceSum", x, axes, keepdims=int(keep))
+        return self.node(f"Reduce{kind}", x, axes=axes, keepdims=int(keep))
+
+    def shape(self, x: str, start: int = 0, stop: int = END) -> str:
+        """x.shape[start:stop] when the graph runs, as an int64 vector."""
+        whole = self.node("Shape", x)
+        return whole if (start, stop) == (0, END) else self.slice(whole, 0, start, stop)
+
+    def vector(self, *parts: int | str | Sequence[int]) -> str:
+        """Join integers, lists of them and int64 vectors into one vector."""
+        pieces = [p if isinstance(p, str) else np.array(p, np.int64).reshape(-1) for p in parts]
+        if not any(isinstance(piece, str) for piece in pieces):
+            return self.constant(np.concatenate([np.zeros(0, np.int64), *pieces]))
+        pieces = [piece for piece in pieces if isinstance(piece, str) or piece.size]
+        return self.value(pieces[0]) if len(pieces) == 1 else self.node("Concat", *pieces, axis=0)
+
+    def reshape(self, x: Operand, *parts: int | str | Sequence[int]) -> str:
+        """Reshape to `vector(*parts)`, where 0 keeps the axis in that place and -1 is the rest."""
+        return self.node("Reshape", x, self.vector(*parts))
+
+    def slice(self, x: Operand, axis: int, start: int | str, stop: int | str = END) -> str:
+        """x[start:stop] along an axis. A bound may be an int64 vector of length 1."""
+        return self.node("Slice", x, self.vector(start), self.vector(stop), [axis])
