@@ -1,0 +1,133 @@
+"""What commands show: the log, errors, tables and progress bars.
+
+Names from users' files pass through here, so no text is read as markup or as terminal escapes.
+"""
+
+import logging
+import os
+import re
+import sys
+import time
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: object) -> str:
+    """Spell out control characters, newlines excepted."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def say(text: object = "") -> None:
+    """Print a result."""
+    print(plain(text))
+
+
+def error(text: str) -> None:
+    print(f"minicaffe: error: {plain(text)}", file=sys.stderr)
+
+
+def on_terminal() -> bool:
+    """Whether a person is watching stderr, where the log and progress bars go."""
+    return sys.stderr.isatty()
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], align: str | None = None
+) -> None:
+    """Print columns. `align` has "l" or "r" for each; by default all but the first go right."""
+    cells = [[plain(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    sides = align or "l" + "r" * (len(header) - 1)
+    for row in cells:
+        line = []
+        for cell, width, side in zip(row, widths, sides, strict=True):
+            gap = " " * (width - _width(cell))
+            line.append(cell + gap if side == "l" else gap + cell)
+        print("  ".join(line).rstrip())
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+@contextmanager
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
+    """A bar with the time left, shown only on a terminal.
+
+    It yields `advance(count=1, note=None)`; the note is shown beside the bar.
+    """
+    if not on_terminal():
+        yield lambda count=1, note=None: None
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    bar = rich.Progress(
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(bar_width=20),
+        rich.MofNCompleteColumn(),
+        rich.TextColumn("{task.fields[note]}", markup=False),
+        rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+        console=Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True),
+        refresh_per_second=5,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    task = bar.add_task(plain(label), total=total, completed=done, note="")
+
+    def advance(count: int = 1, note: str | None = None) -> None:
+        fields: dict[str, Any] = {} if note is None else {"note": plain(note)}
+        bar.update(task, advance=count, **fields)
+
+    with bar:
+        yield advance
+
+
+class _Glog(logging.Formatter):
+    """The prefix that Caffe's log parsers expect."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        stamp = time.strftime("%m%d %H:%M:%S", time.localtime(record.created))
+        micros = int(record.created % 1 * 1e6)
+        where = f"{record.process:5d} {record.filename}:{record.lineno}"
+        prefix = f"{record.levelname[0]}{stamp}.{micros:06d} {where}] "
+        return "\n".join(prefix + line for line in plain(record.getMessage()).split("\n"))
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if on_terminal():
+            lead = "Warning: " if record.levelno >= logging.WARNING else ""
+            text = lead + plain(record.getMessage())
+        else:
+            text = self.format(record)
+        try:
+            print(text, file=sys.stderr, flush=True)  # A progress bar swaps sys.stderr.
+        except OSError:
+            self.handleError(record)  # A closed terminal or pipe must not end a training run.
+
+
+@contextmanager
+def showing_log(level: int, folder: str | None = None) -> Iterator[None]:
+    """Show the library's log on stderr, and copy it to a file in `folder` if there is one."""
+    handlers: list[logging.Handler] = [_Stderr()]
+    if folder:
+        os.makedirs(folder, exist_ok=True)
+        name = f"minicaffe.log.INFO.{time.strftime('%Y%m%d-%H%M%S')}.{os.getpid()}"
+        handlers.append(logging.FileHandler(os.path.join(folder, name), encoding="utf-8"))
+    logger = logging.getLogger("minicaffe")
+    before = logger.level, logger.propagate, logger.handlers
+    for handler in handlers:
+        handler.setFormatter(_Glog())
+    logger.setLevel(level)
+    logger.propagate, logger.handlers = False, handlers
+    try:
+        yield
+    finally:
+        logger.setLevel(before[0])
+        logger.propagate, logger.handlers = before[1:]
+        for handler in handlers:
+            handler.close()
