@@ -52,7 +52,7 @@ class Random:
     def integers(self, count: int) -> np.ndarray:
         """The next `count` values, as uint32."""
         generator = self._numpy
-        generator.set_state(("MT19937", self._state[:_WORDS], int(self._state[_WORDS])))
+        generator.set_state(("MT19937", self._state[:_WORDS], int(self._state[_WORDS]), 0, 0.0))
         values = generator.randint(0, 2**32, count, np.uint32)
         self._adopt(generator)
         return values
@@ -81,7 +81,10 @@ class Random:
         """Shuffle a list, or an array along its first axis, in place."""
         order = np.arange(len(items))
         _kernels().shuffle(self._state, order)
-        items[:] = items[order] if isinstance(items, np.ndarray) else [items[i] for i in order]
+        if isinstance(items, np.ndarray):
+            items[:] = items[order]
+        else:
+            items[:] = [items[index] for index in order.tolist()]
 
     def _adopt(self, generator: np.random.RandomState) -> None:
         self._numpy = generator

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from minicaffe import files
-from minicaffe.errors import FormatError, LimitError, UnsupportedError, suggest
+from minicaffe.errors import FormatError, LimitError, UnsupportedError
 from minicaffe.schema import kinds, wire
 from minicaffe.schema.compiled import Message, is_repeated, pb
 from minicaffe.schema.limits import MAX_LAYERS, MAX_TEXT_BYTES
@@ -136,7 +136,7 @@ def _problems(parser: Parser, type_problem: TypeProblem | None) -> Iterator[str]
     for what, found in sorted(offsets.items(), key=lambda item: item[1])[:_MOST_LISTED]:
         lines = ", ".join(str(parser.text.count("\n", 0, offset) + 1) for offset in found[:3])
         more = f" and {len(found) - 3} more" if len(found) > 3 else ""
-        near = suggest(examples[what].word[:80], examples[what].choices) if what in examples else ""
+        near = examples[what].suggestion() if what in examples else ""
         yield f"line{'s' * (len(found) > 1)} {lines}{more}: {what}{near}"
     if len(offsets) > _MOST_LISTED:
         yield f"and {len(offsets) - _MOST_LISTED} more"

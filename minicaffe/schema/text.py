@@ -7,6 +7,7 @@ collects every unknown field, with its line, and reads on.
 import logging
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -47,6 +48,15 @@ class Unknown(NamedTuple):
     what: str
     choices: Any  # the names that would have been known there
     word: str
+
+    def suggestion(self) -> str:
+        """Name a near spelling. The ending that all blocks share does not make two of them near."""
+        word = self.word[:80]
+        if not word.endswith("_param"):
+            return suggest(word, self.choices)
+        stems = {choice.removesuffix("_param"): choice for choice in self.choices}
+        near = get_close_matches(word.removesuffix("_param").lower(), stems, cutoff=0.78)
+        return suggest(word, [stems[stem] for stem in near])
 
 
 @cache
@@ -323,8 +333,8 @@ def set_field(message: Message, assignment: str) -> None:
         value = f"[{value}]"
     parser = Parser(f"{name}: {value}", f'"{assignment}"')
     change = parser.parse(type(message)())
-    for _, what, choices, word in parser.unknown:
-        raise FormatError(f'"{assignment}": {what}{suggest(word, choices)}.')
+    for unknown in parser.unknown:
+        raise FormatError(f'"{assignment}": {unknown.what}{unknown.suggestion()}.')
     message.ClearField(name)
     message.MergeFrom(change)
 

@@ -74,7 +74,7 @@ def uniform(state: np.ndarray, out: np.ndarray, low: np.float32, end: np.float32
     while done < out.size:
         words = _take(state, out.size - done)
         part = out[done:]
-        dropped = False
+        dropped = np.False_
         for i in range(words.size):
             value = f32(_temper(words[i])) * f32(2.0**-32) * (end - low) + low
             dropped |= value >= end
@@ -120,8 +120,16 @@ def _normal_edge(
     """Settle a draw outside its layer's rectangle. A negative result rejects it."""
     xs, ys = table[0], table[1]
     if i > 0:
-        y = f32(ys[i]) + _unit(state) * f32(ys[i + 1] - ys[i])
-        return x if y < np.exp(-x * x / f32(2)) else f32(-1)
+        # The density runs between the wedge's chord and its tangent, which settle most points.
+        # Leaving them out would change the rounding of one draw in many millions.
+        height, inset = _unit(state), f32(xs[i]) - x
+        y = f32(ys[i]) + height * f32(ys[i + 1] - ys[i])
+        under_chord = f32(xs[i] - xs[i + 1]) * height < inset
+        under_tangent = y < f32(ys[i]) + inset * f32(ys[i]) * f32(xs[i])
+        under_upper = under_chord if xs[i] >= 1 else under_tangent
+        if under_upper and ((under_chord and under_tangent) or y < np.exp(-x * x / f32(2))):
+            return x
+        return f32(-1)
     while True:
         beyond = _exponential(state, tail_table) / f32(xs[1])
         if f32(2) * _exponential(state, tail_table) > beyond * beyond:
@@ -162,5 +170,5 @@ def shuffle(state: np.ndarray, order: np.ndarray) -> None:
     for i in range(order.size - 1, 0, -1):
         j = i + 1
         while j > i:
-            j = np.int64(_next(state)) // (2**32 // (i + 1))
+            j = int(np.int64(_next(state))) // (2**32 // (i + 1))
         order[i], order[j] = order[j], order[i]

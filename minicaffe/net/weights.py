@@ -1,0 +1,264 @@
+"""Moving weights between nets and files. Layers are matched by name alone, as in Caffe."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from minicaffe import schema
+from minicaffe.blob import Blob
+from minicaffe.errors import WeightsError, format_shape
+from minicaffe.files import PathLike
+from minicaffe.net.core import Core
+from minicaffe.net.step import Step
+from minicaffe.schema import StoredBlob, StoredLayer, pb
+
+logger = logging.getLogger(__name__)
+
+_RENAME = "To start this layer afresh, give it another name in the net."
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Named = TypeVar("Named", bound=_Named)
+
+
+def load(net: Core, path: PathLike, *, resuming: bool = False) -> None:
+    """Copy a file's weights into the layers of the same name. A failed load changes nothing.
+
+    `resuming` says that the file is a snapshot of this very net: every layer must be in it, and
+    layers with one name are told apart by their order.
+    """
+    where = f'"{path}"'
+    everything = schema.read_weights(path)
+    stored = _by_name(layer for layer in everything if layer.blobs)
+    wanted = _by_name(step for step in net.steps if step.layer.blobs)
+    blobless = {layer.name for layer in everything} - stored.keys()
+    for step in net.steps:  # A name with blobs on one side only is a mismatch, not a gap.
+        if step.name in blobless and step.layer.blobs:
+            _check_count(step, 0, where)
+        elif step.name in stored and step.name not in wanted:
+            _check_count(step, len(stored[step.name][0].blobs), where)
+
+    copies: list[tuple[Blob, StoredBlob]] = []
+    for name, steps in wanted.items():
+        for step, layer in _pair(steps, stored.get(name, []), where, resuming):
+            copies += _fit(net, step, layer, where)
+    unused = [name for name in stored if name not in wanted]
+    spare = f" Layers in the file that the net does not use: {_listed(unused)}." if unused else ""
+    if wanted and not copies:
+        raise WeightsError(
+            f"{where} matches no layer of the net. Layers left without weights: {_listed(wanted)}."
+            f"{spare or ' The file holds no weights.'} Weights are matched by layer name; check "
+            "that this file belongs to this net."
+        )
+    if resuming and (absent := [name for name in wanted if name not in stored]):
+        raise WeightsError(
+            f"{where} has no weights for {_listed(absent)}, so it is cut short or a snapshot of "
+            "another net. To fine-tune from it, use -weights."
+        )
+
+    for blob, source in copies:
+        blob.data = source.data.reshape(blob.shape)
+        if source.diff is not None:
+            blob.diff = source.diff.reshape(blob.shape)
+    _mark_trained(net, [blob for blob, _ in copies])
+    if left := _lacking(net):
+        logger.warning(
+            "%s leaves these layers at their fillers: %s.%s", where, _listed(left), spare
+        )
+    elif unused:
+        logger.info("Loaded %s.%s", where, spare)
+
+
+def share(net: Core, other: Core) -> None:
+    """Make `net` use the storage of `other`'s weights, in the layers of the same name."""
+    where = "the net it shares with"
+    sources = _by_name(step for step in other.steps if step.layer.blobs)
+    wanted = _by_name(step for step in net.steps if step.layer.blobs)
+    owners = {}  # by the storage that each replaces, so that blobs shared within `net` stay shared
+    for name, steps in wanted.items():
+        matches = sources.get(name, [])
+        if matches and len(matches) != len(steps):
+            if not (_all_shared(steps) and _all_shared(matches)):
+                raise _repeated_name(name, "one of the two nets")
+            steps, matches = steps[:1], matches[:1]
+        for step, source in zip(steps, matches, strict=False):
+            _check_count(step, len(source.layer.blobs), where)
+            for slot, owner in enumerate(source.layer.blobs):
+                _check_shape(step, slot, owner.shape, False, where)
+                owners[step.layer.blobs[slot].data_memory] = owner
+
+    changed = any(memory is not owner.data_memory for memory, owner in owners.items())
+    left = []
+    for step in net.steps:
+        if any(blob.data_memory not in owners for blob in step.layer.blobs):
+            left.append(step.name)
+        for blob in step.layer.blobs:
+            blob.share_data(owners.get(blob.data_memory, blob))
+    _mark_trained(net, _trained_blobs(other))
+    if changed and (left := sorted(set(left).intersection(_lacking(net)))):
+        logger.warning(
+            "These layers are not in %s and keep their fillers: %s.", where, _listed(left)
+        )
+
+
+def save(net: Core, path: PathLike, diffs: bool = False) -> None:
+    """Write a caffemodel with every layer's settings and blobs."""
+    schema.write_weights(path, *_contents(net, diffs))
+
+
+def save_hdf5(net: Core, path: PathLike, diffs: bool = False) -> None:
+    schema.write_weights_hdf5(path, *_contents(net, diffs))
+
+
+def require_trained(net: Core) -> None:
+    """Refuse a net in which a layer that needs trained weights has been given none."""
+    if left := _lacking(net):
+        raise WeightsError(
+            f"These layers need trained weights and have none: {_listed(left)}. Pass the weights "
+            "that belong to this net with -weights; layers are matched by name."
+        )
+
+
+def _contents(net: Core, diffs: bool) -> tuple[schema.Message, list, list | None]:
+    definition = pb.NetParameter(name=net.name, layer=[step.layer_param for step in net.steps])
+    data = [[blob.read() for blob in layer.blobs] for layer in net.layers]
+    if not diffs:
+        return definition, data, None
+    return definition, data, [[blob.diff for blob in layer.blobs] for layer in net.layers]
+
+
+def _by_name(items: Iterable[Named]) -> dict[str, list[Named]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[item.name].append(item)
+    return dict(groups)
+
+
+def _listed(names: Iterable[str], most: int = 50) -> str:
+    quoted = [f'"{name}"' for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if quoted[most:] else "")
+
+
+def _pair(
+    steps: list[Step], layers: list[StoredLayer], where: str, in_order: bool
+) -> Iterable[tuple[Step, StoredLayer]]:
+    """Match the net's layers of one name with the file's. Caffe gives them all to the first."""
+    if in_order and len(steps) == len(layers):
+        return zip(steps, layers, strict=True)
+    if layers and not _all_shared(steps):
+        raise _repeated_name(steps[0].name, "the net")
+    if not all(_same_values(layers[0], layer) for layer in layers[1:]):
+        raise _repeated_name(steps[0].name, where)
+    return zip(steps[:1], layers, strict=False)
+
+
+def _all_shared(steps: list[Step]) -> bool:
+    return len({tuple(blob.data_memory for blob in step.layer.blobs) for step in steps}) == 1
+
+
+def _same_values(first: StoredLayer, second: StoredLayer) -> bool:
+    return len(first.blobs) == len(second.blobs) and all(
+        np.array_equal(a.data, b.data) for a, b in zip(first.blobs, second.blobs, strict=True)
+    )
+
+
+def _repeated_name(name: str, where: str) -> WeightsError:
+    return WeightsError(
+        f'The layer name "{name}" is repeated in {where} and those layers\' parameters are not '
+        "shared, so weights cannot be matched by name. Give each layer a name of its own."
+    )
+
+
+def _fit(
+    net: Core, step: Step, layer: StoredLayer, where: str
+) -> Iterator[tuple[Blob, StoredBlob]]:
+    blobs = step.layer.blobs
+    slots = range(len(layer.blobs)) if layer.slots is None else layer.slots
+    if list(slots) != list(range(len(blobs))):
+        # An HDF5 file may leave out the blobs that an earlier layer owns.
+        owned = {learnable.blob for learnable in net.learnables}
+        missing = [blob for slot, blob in enumerate(blobs) if slot not in slots]
+        if layer.slots is None or max(slots) >= len(blobs) or owned.intersection(missing):
+            raise _wrong_count(step, len(layer.blobs), where)
+    for slot, source in zip(slots, layer.blobs, strict=True):
+        _check_shape(step, slot, source.data.shape, source.legacy, where)
+        yield blobs[slot], source
+
+
+def _check_count(step: Step, found: int, where: str) -> None:
+    if found != len(step.layer.blobs):
+        raise _wrong_count(step, found, where)
+
+
+def _wrong_count(step: Step, found: int, where: str) -> WeightsError:
+    return WeightsError(
+        f'Layer "{step.name}" ({step.type}) has {len(step.layer.blobs)} blob(s) in the net and '
+        f"{found} in {where}. Check its type and bias_term. {_RENAME}"
+    )
+
+
+def _check_shape(step: Step, slot: int, found: Sequence[int], legacy: bool, where: str) -> None:
+    shape = step.layer.blobs[slot].shape
+    if found == ((1,) * (4 - len(shape)) + shape if legacy else shape):
+        return
+    # Forks that share a layer disagree on the axes of size 1 in its blobs.
+    if getattr(step.layer, "loose_weight_shapes", False) and _squeezed(found) == _squeezed(shape):
+        return
+    raise WeightsError(
+        f'Blob {slot} of layer "{step.name}" ({step.type}) has shape {format_shape(shape)} in the '
+        f"net and {format_shape(found)} in {where}. {_RENAME}"
+    )
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _trained_blobs(net: Core) -> list[Blob]:
+    layers = [layer for index, layer in enumerate(net.layers) if index not in net.untrained]
+    return [blob for layer in layers for blob in layer.blobs]
+
+
+def _mark_trained(net: Core, blobs: list[Blob]) -> None:
+    """Note that these blobs hold weights, in whichever layers share them."""
+    filled = {blob.data_memory for blob in (*blobs, *_trained_blobs(net))}
+    net.untrained.difference_update(
+        index
+        for index, layer in enumerate(net.layers)
+        if all(blob.data_memory in filled for blob in layer.blobs)
+    )
+
+
+def _lacking(net: Core) -> list[str]:
+    """The names of the layers that need trained weights and are still at their fillers."""
+    steps = [net.steps[index] for index in sorted(net.untrained)]
+    return [step.name for step in steps if not _fixed_by_design(step)]
+
+
+def _fixed_by_design(step: Step) -> bool:
+    """Whether a layer is frozen at values that its definition spells out, as a bilinear
+    Deconvolution is. Layers that are frozen for fine-tuning do not count: their fillers are
+    random, absent, or the ones that every such layer starts from."""
+    specs = step.layer_param.param
+    if len(specs) < len(step.layer.blobs) or any(spec.lr_mult for spec in specs):
+        return False
+    fillers = {
+        field.name: filler
+        for block, settings in step.layer_param.ListFields()
+        if block.name.endswith("_param") and block.name != "bn_param"
+        for field, filler in settings.ListFields()
+        if field.message_type is pb.FillerParameter.DESCRIPTOR
+    }
+    if any(filler.type not in ("constant", "bilinear") for filler in fillers.values()):
+        return False
+    shift = fillers.pop("bias_filler", pb.FillerParameter()).value
+    if step.type == "Scale":
+        return bool(shift) or any(filler.value not in (0, 1) for filler in fillers.values())
+    return any(filler.type == "bilinear" or filler.value for filler in fillers.values())
