@@ -1,0 +1,1 @@
+"""Layers whose top has the shape of their bottom."""

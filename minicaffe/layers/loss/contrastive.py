@@ -1,0 +1,72 @@
+"""ContrastiveLoss, for siamese nets."""
+
+from typing import Any
+
+import numpy as np
+
+from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.loss.base import Loss, first_fault
+from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Array
+from minicaffe.ops.formula import floor, maximum, not_finite, sqrt, where
+
+
+def _square(a: Any, b: Any) -> Any:
+    return (a - b) * (a - b), not_finite(a) + not_finite(b)
+
+
+def _pair(square: Any, label: Any, margin: Any, legacy: Any) -> Any:
+    """The factor of a − b in the gradient, the cost, and the count of faults."""
+    gap = maximum(margin - where(legacy > 0, square, sqrt(square)), 0)
+    # Caffe's 1e-4 keeps the gradient of an identical pair finite.
+    push = where(legacy > 0, where(gap > 0, 1, 0), gap / (sqrt(square) + 1e-4))
+    cost = where(label == 0, where(legacy > 0, gap, gap * gap), square)
+    return where(label == 0, -push, 1), 0.5 * cost, where(label - floor(label) == 0, 0, 1)
+
+
+def _gradient(a: Any, b: Any, factor: Any, weight: Any, share: Any) -> Any:
+    return (a - b) * (factor * weight * share)
+
+
+@register_layer("ContrastiveLoss")
+class ContrastiveLoss(Loss):
+    """With d = ‖a − b‖, a pair costs d² if its label is not 0, and else max(margin − d, 0)².
+
+    `legacy_version` makes the latter max(margin − d², 0). The sum is divided by 2N.
+    """
+
+    bottom_count = (3, 3)
+    label_bottoms = (2,)
+    reads = ("contrastive_loss_param",)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        self.shape = self.rows(bottom[:2])
+        require(
+            bottom[2].count == self.shape[0],
+            f"expected one label for each of {self.shape[0]} pairs, found {describe(bottom[2])}",
+        )
+        self.squares, self.factors = self.ops.zeros((2, self.shape[0], 1))
+
+    def pairs(self, bottom: Blobs) -> list[Array]:
+        return [blob.value.reshape(self.shape) for blob in bottom[:2]]
+
+    def measure(self, bottom: Blobs, top: Blobs) -> None:
+        ops, settings = self.ops, self.settings
+        ops.fill(self.squares)
+        ops.map(_square, *self.pairs(bottom), sums=(self.squares, self.faults))
+        labels = bottom[2].value.reshape(self.shape[0], 1)
+        operands = (self.squares, labels, settings.margin, float(settings.legacy_version))
+        ops.map(_pair, *operands, out=self.factors, sums=(self.total, self.faults))
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        pairs = self.pairs(bottom)
+        for own in (0, 1):
+            if propagate_down[own]:
+                operands = (pairs[own], pairs[1 - own], self.factors, top[0].grad, self.share)
+                self.ops.map(_gradient, *operands, out=bottom[own].grad.reshape(self.shape))
+
+    def label_problem(self, bottom: Blobs) -> str | None:
+        labels = bottom[2].read()
+        found = first_fault(bottom[2], labels != np.floor(labels))
+        return found and f"label {found} is fractional; use 1 for a similar pair and 0 otherwise"

@@ -1,0 +1,134 @@
+"""Losses that compare two blobs value by value: cross-entropy, Euclidean and smooth L1."""
+
+from typing import Any
+
+import numpy as np
+
+from minicaffe.layers.base import Blobs, require
+from minicaffe.layers.loss.base import Loss, Modes, first_fault, ignored_label
+from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Array
+from minicaffe.ops.formula import exp, floor, log1p, maximum, not_finite, sigmoid, sign, where
+
+SLACK = 1e-4  # how far rounding may carry a target outside [0, 1]
+
+
+def _lined_up(bottom: Blobs) -> list[Array]:
+    return [blob.value.reshape(bottom[0].shape) for blob in bottom]
+
+
+def _ignored(target: Any, ignore: Any) -> Any:
+    """Caffe compares the truncated target, so `ignore_label: 0` drops 0.7 as well."""
+    return where(target < 0, -floor(-target), floor(target)) == ignore
+
+
+def _cross_entropy(x: Any, target: Any, ignore: Any) -> Any:
+    ignored = _ignored(target, ignore)
+    cost = maximum(x, 0) - x * target + log1p(exp(-abs(x)))
+    usable = ignored | (abs(target - 0.5) <= 0.5 + SLACK)
+    return where(ignored, 0, cost), where(ignored, 0, 1), not_finite(x) + where(usable, 0, 1)
+
+
+def _cross_entropy_gradient(x: Any, target: Any, ignore: Any, weight: Any, share: Any) -> Any:
+    return where(_ignored(target, ignore), 0, (sigmoid(x) - target) * (weight * share))
+
+
+@register_layer("SigmoidCrossEntropyLoss")
+class SigmoidCrossEntropyLoss(Loss):
+    """−Σ (t·log p + (1 − t)·log(1 − p)) / Z, for p = sigmoid(x) and targets t from 0 to 1.
+
+    Z follows `loss_param.normalization`, and is by default the batch size.
+    """
+
+    reads = ("loss_param",)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        samples, _ = self.rows(bottom, "; for one class index a sample, use SoftmaxWithLoss")
+        self.normalize(Modes.BATCH_SIZE, samples, bottom[0].count)
+        self.ignore = ignored_label(self.settings)
+
+    def measure(self, bottom: Blobs, top: Blobs) -> None:
+        sums = (self.total, self.valid, self.faults)
+        self.ops.map(_cross_entropy, *_lined_up(bottom), self.ignore, sums=sums)
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            operands = (*_lined_up(bottom), self.ignore, top[0].grad, self.share)
+            self.ops.map(_cross_entropy_gradient, *operands, out=bottom[0].grad)
+
+    def label_problem(self, bottom: Blobs) -> str | None:
+        targets = bottom[1].read()
+        faulty = (np.abs(targets - 0.5) > 0.5 + SLACK) & (np.trunc(targets) != self.ignore)
+        found = first_fault(bottom[1], faulty)
+        return found and (
+            f"target {found} is outside the range 0..1; rescale the targets, name that value "
+            "in loss_param.ignore_label, or use HingeLossMultiLabel for -1/+1 labels"
+        )
+
+
+def _half_square(a: Any, b: Any) -> Any:
+    return 0.5 * (a - b) * (a - b), not_finite(a) + not_finite(b)
+
+
+def _difference(a: Any, b: Any, direction: Any, weight: Any, share: Any) -> Any:
+    return (a - b) * (direction * weight * share)
+
+
+@register_layer("EuclideanLoss")
+class EuclideanLoss(Loss):
+    """Σ (a − b)² / 2N. Both bottoms have gradients."""
+
+    label_bottoms: tuple[int, ...] = ()
+    cost: Any = staticmethod(_half_square)
+    slope: Any = staticmethod(_difference)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        self.rows(bottom)
+
+    def operands(self, bottom: Blobs) -> list[Any]:
+        return _lined_up(bottom)
+
+    def measure(self, bottom: Blobs, top: Blobs) -> None:
+        self.ops.map(self.cost, *self.operands(bottom), sums=(self.total, self.faults))
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        for blob, wanted, direction in zip(bottom, propagate_down, (1.0, -1.0), strict=False):
+            if wanted:
+                operands = (*self.operands(bottom), direction, top[0].grad, self.share)
+                self.ops.map(self.slope, *operands, out=blob.grad.reshape(bottom[0].shape))
+
+
+def _smooth(a: Any, b: Any, inner: Any, outer: Any, s: Any) -> Any:
+    d = inner * (a - b)
+    cost = where(abs(d) < 1 / s, 0.5 * s * d * d, abs(d) - 0.5 / s)
+    return outer * cost, not_finite(a) + not_finite(b) + not_finite(inner) + not_finite(outer)
+
+
+def _smooth_gradient(
+    a: Any, b: Any, inner: Any, outer: Any, s: Any, direction: Any, weight: Any, share: Any
+) -> Any:
+    d = inner * (a - b)
+    return where(abs(d) < 1 / s, s * d, sign(d)) * inner * outer * (direction * weight * share)
+
+
+@register_layer("SmoothL1Loss")
+class SmoothL1Loss(EuclideanLoss):
+    """Fast R-CNN's box loss: Σ outer·f(inner·(a − b)) / N.
+
+    With s = `sigma`², f(d) is s·d²/2 for |d| < 1/s, and |d| − 1/2s beyond. The weights `inner` and
+    `outer` are an optional third and fourth bottom.
+    """
+
+    bottom_count = (2, 4)
+    label_bottoms = (2, 3)
+    reads = ("smooth_l1_loss_param",)
+    cost = staticmethod(_smooth)
+    slope = staticmethod(_smooth_gradient)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        require(abs(self.settings.sigma) > 0, "sigma cannot be 0")
+
+    def operands(self, bottom: Blobs) -> list[Any]:
+        return [*_lined_up(bottom), *[1.0] * (4 - len(bottom)), self.settings.sigma**2]

@@ -1,0 +1,1 @@
+"""Layers that rearrange, select or reduce values."""
