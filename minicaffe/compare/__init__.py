@@ -1,0 +1,1 @@
+"""Blob-by-blob comparison with real Caffe."""

@@ -1,0 +1,117 @@
+"""Recipes for synthetic inputs and weights that make a comparison worth something.
+
+A net at its fillers often computes zeros, or shrinks its signal away, and then any two programs
+agree on it.
+"""
+
+import zlib
+from math import log2, prod, sqrt
+from typing import Any
+
+import numpy as np
+
+from minicaffe.blob import Blob
+from minicaffe.compare import recorder
+from minicaffe.net import Net
+from minicaffe.net.step import Step
+
+Recipe = Any  # an array, or a draw: see recorder.py
+
+_GAIN, _SHIFT = ("uniform", 0.5, 1.5), ("normal", 0.0, 0.2)
+_VECTORS = {
+    "BatchNorm": (_SHIFT, _GAIN, ("uniform", 0.8, 1.25), _GAIN, _SHIFT),
+    "BN": (_GAIN, _SHIFT, _SHIFT, _GAIN),
+    "Bias": (_SHIFT,),
+    "Normalize": (_GAIN,),
+    "PReLU": (("uniform", 0.1, 0.4),),
+    "Scale": (_GAIN, _SHIFT),
+}
+
+
+def drawn(label: str, seed: int, method: str, *args: float) -> Recipe:
+    """A draw from a stream that belongs to this label."""
+    stream = zlib.crc32(f"{seed} {label}".encode(errors="replace"))
+    return {"draw": method, "args": list(args), "seed": stream}
+
+
+def input_recipes(net: Net, seed: int) -> dict[str, Recipe]:
+    """Normal values for each input, or valid ones where it holds labels, indices or boxes."""
+    return {name: _input_recipe(net, net.blobs[name], seed) for name in net.inputs}
+
+
+def _input_recipe(net: Net, blob: Blob, seed: int) -> Recipe:
+    images = [net.blobs[name].shape for name in net.inputs if len(net.blobs[name].shape) == 4]
+    count, _, height, width = max(images, key=prod, default=(1, 1, 1, 1))
+    if blob.name == "im_info":  # Faster R-CNN's height, width and scale
+        return np.resize(np.array([height, width, 1], np.float32), blob.shape)
+    choices, copies = None, {blob}
+    for step in net.steps:
+        for index in (i for i, bottom in enumerate(step.bottom) if bottom in copies):
+            if step.type.endswith("ROIPooling") and index == 1:
+                return _boxes(blob, count, width, height, seed)
+            choices = choices or _choices(step, index)
+            if step.layer.aliases_bottom:
+                copies.update(step.top)
+    how = ("randint", 0, choices) if choices else ("normal", 0.0, 1.0)
+    return {**drawn(blob.name, seed, *how), "shape": blob.shape}
+
+
+def _choices(step: Step, index: int) -> int | None:
+    """How many whole values a bottom may take, or None if it takes any number."""
+    if step.type == "Embed":
+        return step.layer_param.embed_param.input_dim
+    if index not in step.layer.label_bottoms:
+        return None
+    if step.type == "BatchReindex":
+        return step.bottom[0].shape[0]
+    if index == 1 and (step.layer.is_loss or step.type == "Accuracy"):
+        return max(step.bottom[0].count // max(step.bottom[1].count, 1), 2)
+    return 2
+
+
+def _boxes(blob: Blob, images: int, width: int, height: int, seed: int) -> np.ndarray:
+    random, count = np.random.RandomState(seed), blob.shape[0]
+    corners = np.sort(random.randint(0, (width, height), (count, 2, 2)), axis=1)
+    rows = np.column_stack([random.randint(0, images, count), corners.reshape(count, 4)])
+    return rows.reshape(blob.shape).astype(np.float32)
+
+
+def param_recipes(net: Net, seed: int) -> dict[str, list[Recipe]]:
+    """Values for the layers that no weights file has filled. A shared blob is its owner's."""
+    owned = {learnable.blob for learnable in net.learnables}
+    return {
+        step.name: [
+            drawn(f"{step.name} {index}", seed, *_distribution(step, index))
+            if blob in owned
+            else None
+            for index, blob in enumerate(step.layer.blobs)
+        ]
+        for step in (net.steps[position] for position in sorted(net.untrained))
+    }
+
+
+def _distribution(step: Step, index: int) -> tuple[Any, ...]:
+    if step.type in _VECTORS:
+        return _VECTORS[step.type][index]
+    shape = step.layer.blobs[index].shape
+    return ("normal", 0.0, 1 / sqrt(max(prod(shape[1:]), 1))) if shape[1:] else _SHIFT
+
+
+def calibrate(net: Net, job: dict[str, Any]) -> None:
+    """Rescale the job's drawn weights so that each matrix product gives values near 1.
+
+    The factors are powers of two, so one forward pass finds them all and rounds nothing.
+    """
+    recorder.prepare(net, {**job, "weights": None})
+    for position, step in enumerate(net.steps):
+        net.run_forward(position, position + 1)
+        recipes = job["params"].get(step.name, [None])
+        if not all(recipes) or not step.layer.multiply_adds(step.bottom, step.top):
+            continue
+        size = float(np.sqrt(np.square(step.top[0].read(), dtype=np.float64).mean()))
+        if step.type not in ("LSTM", "RNN") and 0 < size < np.inf:
+            factor = 2.0 ** -round(log2(size))
+            for recipe in recipes:
+                recipe["args"] = [value * factor for value in recipe["args"]]
+            for blob in (*step.top, *step.layer.blobs):
+                blob.data *= factor
