@@ -260,7 +260,7 @@ def check_onnx(case):
     net = recorder.build(Ours(CpuOps()), case.job)
     if any(type(each).to_onnx is Layer.to_onnx and not each.is_input for each in net.layers):
         pytest.skip("the layer has no ONNX form")
-    assert to_onnx(net) is not None
+    to_onnx(net, inputs=case.arrays)  # It raises if ONNX Runtime gives other numbers.
 
 
 def fingerprint(case):

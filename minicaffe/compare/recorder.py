@@ -6,7 +6,7 @@ It needs only NumPy and pycaffe, on Python 2.7 or 3, and runs on the CPU. Run it
 that the model's data paths start from. WEIGHTS says where the weights file is on this machine.
 """
 
-# ruff: noqa: UP, SIM115
+# ruff: noqa: UP031
 # mypy: ignore-errors
 #
 # minicaffe runs this same code on itself. A job is a dictionary:
