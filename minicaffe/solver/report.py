@@ -1,0 +1,77 @@
+"""Testing a net, and Caffe's log lines, which other people's parsers read."""
+
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+from math import isfinite
+
+import numpy as np
+
+from minicaffe.errors import NetError, NumericError
+from minicaffe.net import Net
+
+logger = logging.getLogger(__name__)
+routine = logging.getLogger("minicaffe.solver.routine")
+"""The lines that a progress bar stands in for."""
+
+Outputs = dict[str, np.ndarray]
+
+
+def outputs(net: Net) -> Outputs:
+    return {name: net.blobs[name].read().reshape(-1) for name in net.outputs}
+
+
+def mean_outputs(net: Net, batches: Iterable[object]) -> tuple[Outputs, float]:
+    """Run a forward pass for each of `batches`. Return the mean outputs and the mean loss."""
+    totals: Outputs = {}
+    loss, count = 0.0, 0
+    for _ in batches:
+        net.run_forward()
+        count += 1
+        loss += net.loss()
+        if not isfinite(loss):
+            raise NumericError("the test loss is not finite")
+        for name, values in outputs(net).items():
+            total = totals.setdefault(name, np.zeros(values.shape))
+            if total.shape != values.shape:
+                raise NetError(
+                    f'output "{name}" changes size between batches, so it has no mean; '
+                    "feed it to a Silence layer"
+                )
+            total += values
+    return {name: total / count for name, total in totals.items()}, loss / max(count, 1)
+
+
+def output_lines(net: Net, values: Outputs) -> list[str]:
+    """A line for each element, such as "loss = 2 (* 0.5 = 1 loss)"."""
+    lines = []
+    for name, elements in values.items():
+        weight = net.blob_loss_weights[name]
+        for value in elements.tolist():
+            share = f" (* {weight:g} = {weight * value:g} loss)" if weight else ""
+            lines.append(f"{name} = {value:g}{share}")
+    return lines
+
+
+def log_outputs(log: logging.Logger, kind: str, net: Net, values: Outputs) -> None:
+    for index, line in enumerate(output_lines(net, values)):
+        log.info("    %s net output #%d: %s", kind, index, line)
+
+
+def log_magnitudes(net: Net, due: Callable[[], bool]) -> None:
+    """`debug_info`: log the mean magnitude of each blob as it is computed, while `due()`."""
+
+    def log(direction: str, index: int) -> None:
+        step, forward = net.steps[index], direction == "Forward"
+        if not (due() and (forward or step.runs_backward)):
+            return
+        sent = [b for b, wanted in zip(step.bottom, step.propagate_down, strict=True) if wanted]
+        side, field = ("top", "data") if forward else ("bottom", "diff")
+        named = [(f"{side} blob {blob.name}", blob) for blob in (step.top if forward else sent)]
+        named += [(f"param blob {i}", blob) for i, blob in enumerate(step.layer.blobs)]
+        for name, blob in named:
+            size = np.abs(getattr(blob, field)).sum() / max(blob.count, 1)
+            logger.info("    [%s] Layer %s, %s %s: %g", direction, step.name, name, field, size)
+
+    net.after_forward(partial(log, "Forward"))
+    net.after_backward(partial(log, "Backward"))

@@ -1,0 +1,142 @@
+"""Checking a solver's settings, and finding the nets that it names."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from minicaffe import files
+from minicaffe.errors import SolverError, suggest
+from minicaffe.layers.base import TEST, TRAIN, Context
+from minicaffe.layers.registry import type_problem
+from minicaffe.net import Net
+from minicaffe.schema import Message, pb, read_net
+from minicaffe.solver.rates import POLICIES
+from minicaffe.solver.rules import RULES
+
+logger = logging.getLogger(__name__)
+
+Edit = Callable[[Message], object]
+
+TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
+_LEAST = {
+    **dict.fromkeys(("base_lr", "gamma", "weight_decay", "elastic_net_beta", "delta"), 0),
+    **dict.fromkeys(("max_iter", "display", "snapshot", "test_interval", "device_id"), 0),
+    **dict.fromkeys(("iter_size", "average_loss"), 1),
+}
+
+
+def check(param: Message, where: str) -> None:
+    """Refuse settings that cannot mean what they say."""
+    try:
+        _check_numbers(param)
+        _check_rule(param)
+        _check_policy(param)
+        _check_nets(param)
+    except SolverError as error:
+        raise SolverError(f"{where}: {error}") from None
+    if param.clip_gradients == 0:
+        logger.warning("%s: clip_gradients 0 zeroes every gradient; -1 turns clipping off.", where)
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise SolverError(message)
+
+
+def _choose(param: Message, field: str, choices: Iterable[str]) -> None:
+    value = getattr(param, field)
+    found = f'is "{value}"{suggest(value, choices)}' if value else "is missing"
+    _require(value in choices, f"{field} {found}; choose one of {', '.join(choices)}")
+
+
+def _check_numbers(param: Message) -> None:
+    for field, value in param.ListFields():
+        if isinstance(value, int | float):
+            fine = math.isfinite(value) or (field.name == "clip_gradients" and value > 0)
+            _require(fine, f"{field.name} is {value}; give a finite number")
+            least = _LEAST.get(field.name, -math.inf)
+            _require(value >= least, f"{field.name} is {value:g}; it must be at least {least}")
+    _require(min(param.test_iter, default=0) >= 0, "test_iter must be at least 0")
+
+
+def _check_rule(param: Message) -> None:
+    _choose(param, "type", RULES)
+    _choose(param, "regularization_type", ("L2", "L1", "ElasticNet"))
+    settings = RULES[param.type].settings
+    _require(
+        "momentum" in settings or not param.momentum, f"{param.type} has no momentum; remove it"
+    )
+    for name in {"momentum", "momentum2", "rms_decay"}.intersection(settings):
+        value = getattr(param, name)
+        _require(0 <= value < 1, f"{name} is {value:g}; it must be at least 0 and below 1")
+
+
+def _check_policy(param: Message) -> None:
+    _choose(param, "lr_policy", POLICIES)
+    given = {field.name: value for field, value in param.ListFields()}
+    policy = f'lr_policy "{param.lr_policy}"'
+    needs = POLICIES[param.lr_policy].needs
+    missing = [name for name in needs if name not in given]
+    _require(not missing, f"{policy} needs {' and '.join(missing)}, which the solver lacks")
+    for name in {"stepsize", "max_iter"}.intersection(needs):
+        _require(given[name] > 0, f"{policy} needs a {name} above 0, found {given[name]}")
+    _require("base_lr" in given, "base_lr is missing, so nothing would be learned")
+
+
+def _check_nets(param: Message) -> None:
+    named = [field for field in TRAIN_NET_FIELDS if param.HasField(field)]
+    _require(
+        len(named) == 1,
+        f"expected one of {', '.join(TRAIN_NET_FIELDS)}; found {' and '.join(named) or 'none'}",
+    )
+    count, listed = len(param.test_iter), len(param.test_net) + len(param.test_net_param)
+    _require(
+        count >= listed if named[0] in ("net", "net_param") else count == listed,
+        f"found {count} test_iter for {listed} test net(s); give one test_iter for each",
+    )
+    _require(
+        len(param.test_state) in (0, count),
+        f"found {len(param.test_state)} test_state for {count} test_iter; give one each, or none",
+    )
+    _require(param.test_interval or not count, "test_iter needs a test_interval above 0")
+
+
+def build_nets(param: Message, context: Context, edit: Edit | None) -> list[Net]:
+    """The training net, then the test nets, which only the first worker has."""
+    field = next(field for field in TRAIN_NET_FIELDS if param.HasField(field))
+    nets = [_build(getattr(param, field), TRAIN, param.train_state, context, edit)]
+    sources = [*param.test_net_param, *param.test_net]
+    sources += [getattr(param, field)] * (len(param.test_iter) - len(sources))
+    for index, source in enumerate(sources if context.rank == 0 else ()):
+        state = param.test_state[index] if param.test_state else pb.NetState()
+        alone = replace(context, world=1, room=nets[-1].context.room)
+        nets.append(_build(source, TEST, state, alone, edit))
+    return nets
+
+
+def _build(
+    source: str | Message, phase: int, given: Message, context: Context, edit: Edit | None
+) -> Net:
+    if isinstance(source, str):
+        source = files.resolve(source, context.source.parent if context.source else None)
+        context = replace(context, source=source)
+    definition = read_net(source, type_problem=type_problem)
+    state = pb.NetState(phase=phase)
+    state.MergeFrom(definition.state)
+    state.MergeFrom(given)
+    definition.state.CopyFrom(state)
+    if edit:
+        edit(definition)
+    return Net(definition, state.phase, state.level, context=context)
+
+
+def snapshot_prefix(param: Message, source: Path | None) -> str:
+    """Without one, the solver file's own name; and that name inside it, if it is a folder."""
+    prefix = param.snapshot_prefix
+    if not prefix:
+        return str(source.with_suffix("")) if source else "solver"
+    if prefix.endswith("/") or Path(prefix).is_dir():
+        return str(Path(prefix, source.stem if source else "solver"))
+    return prefix
