@@ -52,6 +52,7 @@ class Graph:
     Attributes:
         batch_varies, size_varies: false once those lengths are known to stay as they are, so that
             a mapping can choose a plainer form.
+        serving: only ONNX Runtime will run it, so a faster form beats a more familiar one.
         scope: what new names start with.
     """
 
@@ -59,7 +60,9 @@ class Graph:
         self.batch_varies, self.size_varies = batch_varies, size_varies
         self.nodes: list[Node] = []
         self.constants: dict[str, np.ndarray] = {}
+        self.serving = False
         self.scope = ""
+        self._affine: dict[str, tuple[str, Any, Any, Any]] = {}
         self._names = 0
 
     def fix_batch(self) -> None:
@@ -127,6 +130,21 @@ class Graph:
             if isinstance(kept, str) and np.ndim(number) == 0 and number == float(op == "mul"):
                 return kept  # x + 0 or x·1
         return self.node(_OPERATORS.get(op, op.capitalize()), *operands)
+
+    def affine(self, x: str, gain: np.ndarray, shift: Any = 0.0, mean: Any = 0.0) -> str:
+        """(x − mean)·gain + shift for each channel, which is axis 1. `gain` has C values.
+
+        Several in a row become one operator, which runtimes fold into a convolution before it.
+        """
+        gain, shift, mean = (np.array(a, np.float64).reshape(-1) for a in (gain, shift, mean))
+        if x in self._affine:
+            x, first_gain, first_shift, first_mean = self._affine[x]
+            gain, shift, mean = first_gain * gain, (first_shift - mean) * gain + shift, first_mean
+        epsilon = 2.0**-10  # some runtimes refuse 0, and this adds back to exactly 1
+        vectors = np.broadcast_arrays(gain, shift, mean, 1 - epsilon)
+        y = self.node("BatchNormalization", x, *vectors, epsilon=epsilon)
+        self._affine[y] = (x, gain, shift, mean)
+        return y
 
     def cast(self, x: Operand, dtype: Any = np.float32) -> str:
         return self.node("Cast", x, to=TYPE_CODES[np.dtype(dtype).name])

@@ -3,6 +3,7 @@
 from typing import Any
 
 from minicaffe.layers.base import TEST, Blobs, describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
@@ -31,6 +32,8 @@ class Standardise(Pointwise):
 
     With `couples` set the statistics are the batch's own, and backward goes through them.
     """
+
+    eps: float
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape = bottom[0].shape
@@ -86,6 +89,28 @@ class Standardise(Pointwise):
         statistics = (self.mean, inverse, self.total, self.along, 1 / self.samples)
         self.ops.map(_coupled_gradient, dy, x, *statistics, affine[0] if affine else 1.0, out=dx)
 
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        x, rank = inputs[0], len(bottom[0].shape)
+        mean, inverse, *affine = self.operands(bottom)
+        if self.couples:
+            axes = [axis for axis in range(rank) if axis != 1]
+            mean = graph.reduce("Mean", x, axes)
+            variance = graph.reduce("Mean", graph.formula(_squared_distance, x, mean), axes)
+            inverse = graph.formula(_inverse_deviation, variance, self.eps)
+        elif rank > 2:
+            y = graph.affine(x, inverse, mean=mean)
+            return [graph.affine(y, *affine) if affine else y]
+        return [graph.formula(self.formula, x, mean, inverse, *affine)]
+
+
+def _squared_distance(x: Any, mean: Any) -> Any:
+    distance = x - mean
+    return distance * distance
+
+
+def _inverse_deviation(variance: Any, eps: Any) -> Any:
+    return 1 / sqrt(variance + eps)
+
 
 def _measured_gradient(dy: Any, x: Any, y: Any, mean: Any, inverse: Any, *affine: Any) -> Any:
     along = dy * ((x - mean) * inverse)
@@ -121,7 +146,7 @@ class BatchNorm(Standardise):
         settings = self.settings
         given = settings.HasField("use_global_stats")
         self.couples = not (settings.use_global_stats if given else self.phase == TEST)
-        self.eps: float = settings.eps
+        self.eps = settings.eps
         require(self.eps >= 0, f"eps is {self.eps:g}; it cannot be negative")
         channels = bottom[0].shape[1] if len(bottom[0].shape) > 1 else 1
         for size in (channels, channels, 1):

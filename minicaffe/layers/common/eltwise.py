@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import Formula, maximum, where
 from minicaffe.schema import pb
@@ -75,7 +76,7 @@ class Eltwise(Builtin):
         for blob in bottom[1:]:
             require(
                 blob.shape == bottom[0].shape,
-                f"the bottoms must have one shape; found {describe(bottom[0])} and {describe(blob)}",
+                f"bottoms must have one shape; found {describe(bottom[0])} and {describe(blob)}",
             )
         top[0].reshape(*bottom[0].shape)
 
@@ -88,3 +89,8 @@ class Eltwise(Builtin):
             operands = self.coeffs or [blob.value for blob in bottom]
             diffs = tuple(bottom[i].grad for i in wanted)
             self.ops.map(_backward(self.operation, wanted), top[0].grad, *operands, out=diffs)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        if self.operation == MAX:
+            return [graph.node("Max", *inputs)]
+        return [graph.formula(_forward(self.operation, len(inputs), False), *inputs, *self.coeffs)]

@@ -5,6 +5,7 @@ from typing import Any
 
 from minicaffe.errors import NetError
 from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import add, identity, maximum
 
@@ -65,6 +66,13 @@ class InnerProduct(Builtin):
             w = self.blobs[0].value
             dx = bottom[0].grad.reshape(-1, self.width)
             self.ops.matmul(dy, w.T if self.transposed else w, dx)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        x, axis = inputs[0], bottom[0].axis(self.settings.axis)
+        rows = x if (axis, len(bottom[0].shape)) == (1, 2) else graph.node("Flatten", x, axis=axis)
+        weights = [blob.read() for blob in self.blobs]
+        y = graph.node("Gemm", rows, *weights, transB=int(not self.transposed))
+        return [y if axis == 1 else graph.reshape(y, graph.shape(x, 0, axis), self.outputs)]
 
     def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:
         return top[0].count * self.width

@@ -3,6 +3,7 @@
 from typing import Any
 
 from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
@@ -32,6 +33,11 @@ class ReLU(Pointwise):
     @staticmethod
     def gradient(dy: Any, x: Any, y: Any, slope: Any) -> Any:
         return where(x > 0, dy, dy * slope)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        if self.is_rectifier:
+            return [graph.node("Relu", inputs[0])]
+        return [graph.node("LeakyRelu", inputs[0], alpha=self.slope)]
 
 
 @register_layer("PReLU")
@@ -66,3 +72,6 @@ class PReLU(Pointwise):
     @staticmethod
     def gradient(dy: Any, x: Any, y: Any, slope: Any) -> Any:
         return where(x > 0, dy, dy * slope), dy * minimum(x, 0)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        return [graph.node("PRelu", inputs[0], *self.operands(bottom))]

@@ -5,6 +5,7 @@ from typing import Any
 from minicaffe.blob import Blob
 from minicaffe.errors import format_shape
 from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array, Shape
@@ -61,6 +62,13 @@ class _Broadcast(Pointwise):
         pairs = zip(self._sources(bottom), wanted, strict=True)
         return tuple(blob.grad.reshape(self.lined_up) if flag else None for blob, flag in pairs)
 
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        x, operands = inputs[0], list(self.operands(bottom))
+        if len(bottom) > 1:
+            added = list(range(len(bottom[1].shape), len(self.lined_up)))
+            operands[0] = graph.node("Unsqueeze", inputs[1], added) if added else inputs[1]
+        return [graph.formula(self.formula, x, *operands)]
+
 
 @register_layer("Scale")
 class Scale(_Broadcast):
@@ -83,6 +91,16 @@ class Scale(_Broadcast):
     @staticmethod
     def gradient(dy: Any, x: Any, y: Any, gain: Any, *bias: Any) -> Any:
         return dy * gain, dy * x, dy
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        shape = bottom[0].shape
+        if (
+            len(bottom) == 1
+            and len(shape) > 2
+            and self.lined_up == (shape[1], *[1] * len(shape[2:]))
+        ):
+            return [graph.affine(inputs[0], *self.operands(bottom))]
+        return super().to_onnx(graph, inputs, bottom, top)
 
 
 @register_layer("Bias")

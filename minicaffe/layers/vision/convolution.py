@@ -5,9 +5,18 @@ from math import prod
 from minicaffe.blob import Blob
 from minicaffe.errors import NetError
 from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.layers.vision.window import check_fit, convolved_size, read_window, spans
-from minicaffe.ops import Array, Shape
+from minicaffe.layers.vision.window import (
+    check_fit,
+    convolved_size,
+    onnx_convolve,
+    onnx_images,
+    onnx_window,
+    read_window,
+    spans,
+)
+from minicaffe.ops import Array, Shape, Window
 from minicaffe.ops.formula import add, identity
 
 
@@ -96,6 +105,23 @@ class Convolution(Builtin):
     def _data_grad(self, dy: Array, dx: Array) -> None:
         self.ops.convolve_data_grad(dy, self.blobs[0].value, dx, self.window)
 
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        arrays, window, size = [blob.read() for blob in self.blobs], self.window, self.x_shape[2:]
+        if not size:  # ONNX needs a spatial axis
+            arrays[0], window, size = arrays[0][..., None], Window((1,), (1,), (0,), (1,)), (1,)
+        weights = list(map(graph.constant, arrays))
+
+        def apply(x: str) -> str:
+            if self.window.kernel:
+                return self._onnx_node(graph, x, size, window, weights)
+            y = self._onnx_node(graph, graph.node("Unsqueeze", x, [2]), size, window, weights)
+            return graph.node("Squeeze", y, [2])
+
+        return [onnx_images(graph, x, self.axis, self.channels, apply) for x in inputs]
+
+    def _onnx_node(self, graph: Graph, x: str, size: Shape, window: Window, weights: list) -> str:
+        return onnx_convolve(graph, x, size, window, weights, self.groups)
+
     def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:
         return len(top) * top[0].count * prod(self.blobs[0].shape[1:])
 
@@ -125,6 +151,9 @@ class Deconvolution(Convolution):
 
     def _data_grad(self, dy: Array, dx: Array) -> None:
         self.ops.convolve(dy, self.blobs[0].value, None, dx, self.window)
+
+    def _onnx_node(self, graph: Graph, x: str, size: Shape, window: Window, weights: list) -> str:
+        return graph.node("ConvTranspose", x, *weights, group=self.groups, **onnx_window(window))
 
     def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:
         return len(top) * bottom[0].count * prod(self.blobs[0].shape[1:])

@@ -2,9 +2,19 @@
 
 from math import prod
 
+import numpy as np
+
 from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.layers.vision.window import check_fit, convolved_size, read_window, window_indices
+from minicaffe.layers.vision.window import (
+    check_fit,
+    convolved_size,
+    onnx_convolve,
+    onnx_images,
+    read_window,
+    window_indices,
+)
 
 
 @register_layer("Im2col")
@@ -39,3 +49,16 @@ class Im2col(Builtin):
             dx = bottom[0].grad.reshape(self.image)
             self.ops.fill(dx)
             self.ops.scatter(top[0].grad.reshape(self.columns), self.index, dx)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        """A convolution of each channel with one filter for each tap."""
+        channels, *size = bottom[0].shape[self.axis :]
+        if not size:
+            return inputs
+        taps = np.tile(np.eye(prod(self.window.kernel), dtype=np.float32), (channels, 1))
+        weights = [taps.reshape(-1, 1, *self.window.kernel)]
+
+        def apply(x: str) -> str:
+            return onnx_convolve(graph, x, tuple(size), self.window, weights, channels)
+
+        return [onnx_images(graph, inputs[0], self.axis, channels, apply)]

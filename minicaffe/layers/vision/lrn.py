@@ -5,14 +5,24 @@ from typing import Any
 import numpy as np
 
 from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_fit
 from minicaffe.ops import Window
-from minicaffe.ops.formula import exp, log, multiply
+from minicaffe.ops.formula import exp, log, multiply, sqrt
 
 
 def _normalise(x: Any, energy: Any, beta: Any) -> Any:
-    return x * exp(-beta * log(1 + energy))
+    return _divide_by_power(x, 1 + energy, beta)
+
+
+def _divide_by_power(x: Any, base: Any, beta: Any) -> Any:
+    return x * exp(-beta * log(base))
+
+
+def _divide_by_three_quarters(x: Any, base: Any) -> Any:
+    root = sqrt(base)
+    return x / (root * sqrt(root))
 
 
 def _energy_gradient(dy: Any, x: Any, energy: Any, beta: Any) -> Any:
@@ -72,3 +82,21 @@ class LRN(Builtin):
         self.ops.map(_energy_gradient, dy, x, energy.value, self.beta, out=energy.grad)
         self.ops.sum_pool_grad(energy.grad, self.weights, dx, self.window)
         self.ops.map(_gradient, dy, x, energy.value, dx, self.beta, out=dx)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        x, alpha, k = inputs[0], self.settings.alpha, self.settings.k
+        if self.across and min(alpha, self.beta) > 0 and not graph.serving:
+            return [graph.node("LRN", x, size=self.size, alpha=alpha, beta=self.beta, bias=k)]
+        squares = graph.node("Mul", x, x)
+        if self.across:  # ONNX Runtime's own LRN is mostly scalar code on one thread
+            channels = np.arange(bottom[0].shape[1])
+            band = abs(channels[:, None] - channels) <= self.size // 2
+            weights = band[..., None, None] * (alpha / self.size)
+            base = graph.node("Conv", squares, weights, np.full(len(channels), k))
+        else:
+            window = {"kernel_shape": self.window.kernel, "pads": self.window.pad * 2}
+            mean = graph.node("AveragePool", squares, count_include_pad=1, **window)
+            base = graph.node("Add", graph.node("Mul", mean, alpha), 1.0)
+        if self.beta == 0.75:
+            return [graph.formula(_divide_by_three_quarters, x, base)]
+        return [graph.formula(_divide_by_power, x, base, self.beta)]

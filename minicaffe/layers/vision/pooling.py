@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.errors import format_shape
+from minicaffe.errors import ExportError, format_shape
 from minicaffe.layers.base import TRAIN, Blobs, Builtin, describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_fit, check_indexable, read_window, window_indices
 from minicaffe.ops import Ops, Shape, Window
@@ -76,7 +77,8 @@ class Pooling(Builtin):
             self.window = window = read_window(settings, 2)
             require(
                 all(pad < kernel for pad, kernel in zip(window.pad, window.kernel, strict=True)),
-                f"pad {format_shape(window.pad)} must be below kernel {format_shape(window.kernel)}",
+                f"pad {format_shape(window.pad)} must be below "
+                f"kernel {format_shape(window.kernel)}",
             )
         self.samples = self.method == STOCHASTIC and self.phase == TRAIN
         self.replayable = not self.samples
@@ -147,6 +149,54 @@ class Pooling(Builtin):
             ops.sum_pool_grad(terms[0], self.weights, self.work.value, self.window)
             ops.sum_pool_grad(terms[1], self.weights, dx, self.window)
             ops.map(_ratio_gradient, bottom[0].value, self.work.value, dx, out=dx)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        x = inputs[0]
+        if self.samples:
+            raise ExportError("it samples at random; remove its `phase: TRAIN`")
+        if self.method == STOCHASTIC:
+            means = [
+                self._onnx_pool(graph, v, bottom, top)[0] for v in (graph.node("Mul", x, x), x)
+            ]
+            return [graph.formula(_ratio, *means)]
+        return self._onnx_pool(graph, x, bottom, top)
+
+    def _onnx_pool(self, graph: Graph, x: str, bottom: Blobs, top: Blobs) -> list[str]:
+        """Runtimes disagree about `ceil_mode`, so round up by padding the far edges instead.
+
+        Padding of stride − 1 rounds up, and padding below the kernel starts no window outside.
+        """
+        op = "MaxPool" if self.method == MAX else "AveragePool"
+        if self.is_global:
+            if len(top) == 1:
+                return [graph.node(f"Global{op}", x)]
+            graph.fix_size()
+        kernel, stride, pad = map(np.array, self.window[:3])
+        size, result = np.array(bottom[0].shape[2:]), np.array(top[0].shape[2:])
+        far = pad + (stride - 1) * self.round_up
+        if not graph.size_varies:
+            far = np.maximum((result - 1) * stride + kernel - size - pad, pad)
+        inner = np.minimum(far, kernel - 1)
+        source, pads, options = x, np.array([pad, inner]), {}
+        if op == "AveragePool":  # the declared padding counts, and the overhang does not
+            options["count_include_pad"] = int(all(inner == pad))
+            if any(inner != pad) and any(pad):
+                source, pads = graph.node("Pad", x, [0, 0, *pad] * 2), pads - pad
+        window = {"kernel_shape": kernel.tolist(), "strides": stride.tolist()}
+        found = graph.multi(len(top), op, source, pads=pads.ravel().tolist(), **window, **options)
+        if len(top) > 1:
+            plane = graph.reduce("Prod", graph.shape(x, 2), [0])
+            found[1] = graph.cast(graph.node("Mod", found[1], plane))
+        if any(pad) or all(far == inner):
+            return found
+        # With no padding, a stride beyond the kernel can leave the last window wholly outside.
+        wanted = graph.node(
+            "Div", graph.node("Add", graph.shape(x, 2), far + stride - kernel), stride
+        )
+        missing = graph.vector([0] * 6, graph.node("Sub", wanted, graph.shape(found[0], 2)))
+        return [
+            graph.node("Pad", y, missing, fill) for y, fill in zip(found, (0.0, -1.0), strict=False)
+        ]
 
 
 def _planes(array: Any) -> Any:
@@ -219,3 +269,26 @@ class SPP(Builtin):
             source[0].share_data(bottom[0])
             pool.backward(result, propagate_down, source)
             self.ops.map(identity, source[0].grad, sums=bottom[0].grad)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        if self.settings.pool == STOCHASTIC and self.phase == TRAIN:
+            raise ExportError("it samples at random; remove its `phase: TRAIN`")
+        levels = [self._onnx_level(graph, inputs[0], 2**n) for n in range(len(self.levels))]
+        if len(levels) == 1:
+            return levels
+        return [graph.node("Concat", *[graph.node("Flatten", y) for y in levels], axis=1)]
+
+    def _onnx_level(self, graph: Graph, x: str, bins: int) -> str:
+        """Pad to a multiple of `bins` and reduce each tile, since a Pool's kernel cannot vary."""
+        method, size = self.settings.pool, graph.shape(x, 2)
+        kernel = graph.node("Div", graph.node("Add", size, bins - 1), bins)
+        spare = graph.node("Sub", graph.node("Mul", kernel, bins), size)
+        after = graph.node("Div", spare, 2)
+        pads = graph.vector(0, 0, graph.node("Sub", spare, after), 0, 0, after)
+        padded = graph.node("Pad", x, pads, -np.inf if method == MAX else 0.0)
+        height, width = graph.slice(kernel, 0, 0, 1), graph.slice(kernel, 0, 1)
+        tiles = graph.reshape(padded, 0, 0, bins, height, bins, width)
+        if method != STOCHASTIC:
+            return graph.reduce("Max" if method == MAX else "Mean", tiles, (3, 5), keep=False)
+        terms = (graph.node("Mul", tiles, tiles), tiles)
+        return graph.formula(_ratio, *[graph.reduce("Sum", t, (3, 5), keep=False) for t in terms])

@@ -1,10 +1,14 @@
 """Reading a sliding window from `convolution_param` or `pooling_param`."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.errors import LimitError, NetError, format_shape
 from minicaffe.layers.base import describe, require
+from minicaffe.layers.graph import Graph
 from minicaffe.ops import Shape, Window
 from minicaffe.schema import Message
 from minicaffe.schema.limits import MAX_COUNT
@@ -77,3 +81,32 @@ def window_indices(size: Shape, result: Shape, window: Window) -> np.ndarray:
         position = outputs * window.stride[axis] - window.pad[axis] + taps
         index, inside = index * n + position, inside & (position >= 0) & (position < n)
     return np.where(inside, index, -1).reshape(-1, int(np.prod(result)))
+
+
+def onnx_window(window: Window) -> dict[str, Any]:
+    """The attributes of ONNX's Conv and ConvTranspose."""
+    names = ("kernel_shape", "strides", "pads", "dilations")
+    return dict(zip(names, window._replace(pad=window.pad * 2), strict=True))
+
+
+def onnx_convolve(
+    graph: Graph, x: str, size: Shape, window: Window, weights: list[Any], groups: int
+) -> str:
+    """Add a Conv. ONNX's window may not overhang, so a small input is first padded to fit it."""
+    least = np.subtract(spans(window), np.multiply(window.pad, 2))
+    attributes, zeros = onnx_window(window), [0] * (len(size) + 4)
+    if not graph.size_varies:
+        extra = np.maximum(least - size, 0)
+        attributes["pads"] = (*window.pad, *(extra + window.pad).tolist())
+    elif any((least > 1) & np.greater(window.stride, 1)):
+        missing = graph.node("Sub", least, graph.shape(x, 2))
+        x = graph.node("Pad", x, graph.vector(zeros, graph.node("Max", missing, 0)))
+    return graph.node("Conv", x, *weights, group=groups, **attributes)
+
+
+def onnx_images(graph: Graph, x: str, axis: int, channels: int, apply: Callable[[str], str]) -> str:
+    """Apply an operator on (N, C, ...) to a blob whose channels are at `axis`."""
+    if axis == 1:
+        return apply(x)
+    y = apply(graph.reshape(x, -1, channels, graph.shape(x, axis + 1)))
+    return graph.reshape(y, graph.shape(x, 0, axis), graph.shape(y, 1))
