@@ -1,6 +1,8 @@
 """The flags that several commands share, and what they select."""
 
 import argparse
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from minicaffe.cli.output import on_terminal, plain, print_table, progress, say
@@ -73,11 +75,25 @@ def add_state_flags(parser: Parser) -> None:
     flag(parser, "stage", type=comma_list, action="extend", default=[], help=text)
 
 
+def bundled_models() -> Path:
+    """The examples' folder: inside an installed package, or beside the package in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "models" if (package / "models").is_dir() else package.parent / "models"
+
+
+def find_model(name: str) -> Path:
+    """A path, or the bundled copy if it names an example under models/ that is not here."""
+    path = Path(name)
+    bundled = bundled_models() / path.name
+    missing = path.parent == Path("models") and not os.path.lexists(path)
+    return bundled if missing and os.path.isfile(bundled) else path
+
+
 def model_path(args: argparse.Namespace) -> str:
     """The net that MODEL or -model names."""
     if bool(args.model) == bool(args.model_file):
         raise NetError("name one net, either as MODEL or with -model")
-    return args.model or args.model_file
+    return str(find_model(args.model or args.model_file))
 
 
 def load_net(
@@ -88,8 +104,6 @@ def load_net(
     With `trained`, a layer that needs weights and got none is an error. `definition` is a
     rewritten NetParameter to build in place of the file's. `context` holds fields of Context.
     """
-    from pathlib import Path
-
     from minicaffe.layers.base import TEST, TRAIN, Context
     from minicaffe.net import Net
     from minicaffe.net import weights as stored

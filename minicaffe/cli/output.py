@@ -97,9 +97,24 @@ class _Glog(logging.Formatter):
         return "\n".join(prefix + line for line in plain(record.getMessage()).split("\n"))
 
 
+_hidden: set[str] = set()
+
+
+@contextmanager
+def hiding(logger_name: str) -> Iterator[None]:
+    """Keep a logger's lines off a terminal, where a progress bar tells the same."""
+    _hidden.add(logger_name)
+    try:
+        yield
+    finally:
+        _hidden.discard(logger_name)
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if on_terminal():
+            if record.name in _hidden:
+                return
             lead = "Warning: " if record.levelno >= logging.WARNING else ""
             text = lead + plain(record.getMessage())
         else:

@@ -52,7 +52,7 @@ def batches_per_pass(net: Net) -> tuple[int, int] | None:
     return None
 
 
-def _multi_label_loss(net: Net) -> Step | None:
+def multi_label_loss(net: Net) -> Step | None:
     """The last such loss, which in a net with side losses is the main one."""
     for step in reversed(net.steps):
         if step.type == "HingeLossMultiLabel":
@@ -69,7 +69,7 @@ def score_multi_label(
 
     Returns None unless the net has a multi-label loss with whole-number labels.
     """
-    step = _multi_label_loss(net)
+    step = multi_label_loss(net)
     if step is None:
         return None
     batches, count = batches_per_pass(net) or (batches, 0)

@@ -74,6 +74,7 @@ class Solver:
         self.updater = Updater(self.net, param)
         self.losses = Losses(self.net, param.average_loss)
         self.iter = self.current_step = 0
+        self.last_rate = 0.0
         self.saved: tuple[int, Path] | None = None
         self.stop_requested = self.snapshot_requested = False
         self.after_step: list[Callback] = []
@@ -202,8 +203,8 @@ class Solver:
 
     def next_rate(self) -> float:
         """Advance the rate policy to this iteration, and return the rate for `update`."""
-        self._rate, self.current_step = rate_at(self.param, self.iter, self.current_step)
-        return self.updater.corrected(self._rate, self.iter)
+        self.last_rate, self.current_step = rate_at(self.param, self.iter, self.current_step)
+        return self.updater.corrected(self.last_rate, self.iter)
 
     def update(self, rate: Any) -> None:
         self._updating = True
@@ -230,7 +231,7 @@ class Solver:
             *(self.iter, (self.iter - first) / (now - then), now - then, self.param.display, loss),
         )
         report.log_outputs(routine, "Train", self.net, report.outputs(self.net))
-        routine.info("Iteration %d, lr = %g", self.iter, self._rate)
+        routine.info("Iteration %d, lr = %g", self.iter, self.last_rate)
 
     def test_all(self) -> None:
         """Run each test net for its `test_iter` batches, and log the mean outputs."""
@@ -283,11 +284,9 @@ class Solver:
         cause = diagnose(net, trained=self.iter > 0, updated=self._updating)
         self._updating = False
         self.updater.forgive()
-        kept = f' The last snapshot is "{self.saved[1]}".' if self.saved else ""
-        return NumericError(
-            f"Stopped at iteration {self.iter}: {str(error).rstrip('.')}. {cause} "
-            f"These weights are not saved.{kept}"
-        )
+        kept = f'The last snapshot is "{self.saved[1]}"' if self.saved else "Nothing was saved"
+        found = str(error).rstrip(".")
+        return NumericError(f"Stopped at iteration {self.iter}: {found}.\n{cause}\n{kept}.")
 
 
 def _select_device(param: Message) -> None:
