@@ -1,0 +1,199 @@
+"""Exporting a net, and proving the result by running it beside the net."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from minicaffe import files
+from minicaffe.errors import ExportError, format_shape, import_extra
+from minicaffe.export import probes
+from minicaffe.export.deploy import deploy_twin
+from minicaffe.export.model import Trace, to_model, trace
+from minicaffe.export.probes import Arrays, Axis
+from minicaffe.export.session import open_session, runtime_errors
+from minicaffe.net import Net
+
+TOLERANCE = 1e-4
+"""The largest relative L2 difference between a blob and its value in ONNX Runtime."""
+_FLOOR = 1e-6  # for each element: ONNX Runtime's Sigmoid and Tanh are no more exact near 0
+
+# Operators that decide or saturate, and so turn a difference in the last bit into a large one.
+_SENSITIVE = {
+    *("ArgMax", "TopK", "NonMaxSuppression", "Floor", "Round", "Softmax", "Sigmoid", "Tanh"),
+    *("Exp", "Log", "Pow", "Sqrt", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"),
+}
+
+
+def difference(found: np.ndarray, expected: np.ndarray) -> str | None:
+    """How an array from ONNX Runtime differs from ours, if it does."""
+    if found.shape != expected.shape:
+        return f"its shape is {format_shape(found.shape)}, not {format_shape(expected.shape)}"
+    finite = np.isfinite(expected)
+    if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
+        return "it has other infinite or NaN values"
+    ours = expected[finite].astype(np.float64)
+    error, size = np.linalg.norm(found[finite] - ours), np.linalg.norm(ours)
+    if error <= TOLERANCE * size + _FLOOR * ours.size**0.5:
+        return None
+    return f"it is off by {error / (size or 1):.2g} (relative L2; the limit is {TOLERANCE:g})"
+
+
+class Export:
+    """A model of a `deploy_twin` at its present shapes, which has been checked.
+
+    Attributes:
+        model, session: the ModelProto, and ONNX Runtime's session of it.
+        axes: the input axes that may change.
+        outputs: for each blob asked for, the name of its output.
+    """
+
+    def __init__(
+        self, net: Net, blobs: Sequence[str], dynamic: bool, serving: bool = False
+    ) -> None:
+        self.net, self.serving = net, serving
+        self.shapes = probes.input_shapes(net)
+        known = {name: net.blobs[name].read().copy() for name in net.inputs}
+        try:
+            self._build(blobs, probes.free_axes(net, self.shapes) if dynamic else [], known)
+        finally:
+            probes.load(net, known)
+
+    def _build(self, blobs: Sequence[str], axes: list[Axis], known: Arrays) -> None:
+        net = self.net
+        self.axes = trace(net, self.shapes, axes, self.serving).axes
+        samples = [probes.sample(net, self.shapes, known, blobs)]
+        for shapes in probes.other_shapes(net, self.shapes, self.axes) if self.axes else ():
+            try:
+                samples.append(probes.sample(net, shapes, known, blobs))
+                break
+            except ExportError:
+                continue
+        else:
+            self.axes = []  # What cannot be checked is not promised.
+        dims = self._dims(blobs)
+        traced = self._trace()
+        self.outputs = {name: _output_name(name, traced) for name in blobs}
+        dims = {**{self.outputs[name]: dims[name] for name in blobs}, **self._input_dims()}
+        values = {self.outputs[name]: traced.blobs[name] for name in blobs}
+        self.model = to_model(traced, values, dims, net.name)
+        self.session = open_session(self.model, self.serving)
+        for inputs, expected in samples:
+            with runtime_errors():
+                found = self.session.run(None, inputs)
+            pairs = zip(blobs, found, strict=True)
+            if faults := [(n, why) for n, x in pairs if (why := difference(x, expected[n]))]:
+                self._explain(inputs, *faults[0])
+
+    def _trace(self) -> Trace:
+        return trace(self.net, self.shapes, self.axes, self.serving)
+
+    def _input_dims(self) -> dict[str, list]:
+        dims: dict[str, list] = {name: list(shape) for name, shape in self.shapes.items()}
+        for axis in self.axes:
+            for name in axis.inputs:
+                dims[name][axis.index] = axis.name
+        return dims
+
+    def _dims(self, blobs: Sequence[str]) -> dict[str, list]:
+        """The blobs' shapes, with an axis's name, or None, for each length that changes."""
+        net = self.net
+        probes.reshape(net, self.shapes)
+        built = {name: net.blobs[name].shape for name in blobs}
+        dims: dict[str, list] = {name: list(shape) for name, shape in built.items()}
+        for axis in self.axes:
+            probes.reshape(net, axis.set(self.shapes, axis.larger))
+            for name in blobs:
+                for index, pair in enumerate(zip(built[name], net.blobs[name].shape, strict=False)):
+                    if pair[0] != pair[1]:
+                        follows = pair == (axis.length(self.shapes), axis.larger)
+                        first = isinstance(dims[name][index], int)
+                        dims[name][index] = axis.name if follows and first else None
+        unsettled: set[str] = set()  # blobs whose shapes depend on the data
+        for step in net.steps:
+            if not step.layer.static_shapes or unsettled & {blob.name for blob in step.bottom}:
+                unsettled.update(blob.name for blob in step.top)
+        return dims | {name: [None] * len(dims[name]) for name in unsettled & dims.keys()}
+
+    def _explain(self, inputs: Arrays, name: str, why: str) -> None:
+        """Raise for an output that differs, unless all that differs is magnified rounding.
+
+        One changed bit can reorder two boxes or move a maximum. So the net is run again, and at
+        each layer that can do that it first checks and then takes over ONNX Runtime's values.
+        """
+        if not self._first_fault(inputs, everywhere=False):
+            return
+        fault = self._first_fault(inputs, everywhere=True) or f'blob "{name}": {why}'
+        shapes = ", ".join(format_shape(array.shape) for array in inputs.values())
+        raise ExportError(
+            f"ONNX Runtime disagrees with the net for inputs of {shapes}, first at {fault}"
+        )
+
+    def _first_fault(self, inputs: Arrays, everywhere: bool) -> str | None:
+        traced = self._trace()
+        shown = {traced.blobs[name] for name in self.outputs}
+        for step in traced.steps:
+            if everywhere or step.operators & _SENSITIVE:
+                shown.update(step.bottom, step.top)
+        values = {f"{value}#shown": value for value in sorted(shown)}
+        with runtime_errors():
+            session = open_session(to_model(traced, values, {}, self.net.name), False)
+            found = dict(zip(values.values(), session.run(None, inputs), strict=True))
+        probes.load(self.net, inputs)
+        for index, (step, own) in enumerate(zip(self.net.steps, traced.steps, strict=True)):
+            self.net.run_forward(index, index + 1)
+            for blob, value in zip(step.top, own.top, strict=False):
+                if value in found:
+                    if why := difference(found[value], blob.read()):
+                        return f'blob "{blob.name}" of layer "{step.name}" ({step.type}): {why}'
+                    blob.data = found[value]
+        return None
+
+
+def _output_name(name: str, traced: Trace) -> str:
+    """ONNX has one value for a name, so an input that is changed in place needs a second."""
+    if traced.blobs[name] == traced.inputs.get(name, traced.blobs[name]):
+        return name
+    while name in traced.blobs:
+        name += "_out"
+    return name
+
+
+def prepare(net: Net, inputs: Mapping[str, Any] | None, blobs: Sequence[str], own: bool) -> Net:
+    """The `deploy_twin`, holding `inputs`. Fails at once if the extra is missing."""
+    for module in ("onnx", "onnxruntime"):
+        import_extra(module, "onnx", "ONNX export")
+    twin = deploy_twin(net, blobs, independent=own)
+    # An input that only a loss read is no longer there.
+    given = {k: v for k, v in (inputs or {}).items() if k in twin.inputs or k not in net.blobs}
+    twin.set_inputs(given)
+    if not (blobs or twin.outputs):
+        raise ExportError("the net has no outputs")
+    return twin
+
+
+def to_onnx(
+    net: Net,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    outputs: Sequence[str] = (),
+    dynamic: bool = True,
+) -> Any:
+    """Return the net's TEST phase as an ONNX ModelProto, or raise ExportError.
+
+    The model is run against the net, at its shapes and at another length of each axis that is left
+    free: on `inputs`, else on what the input blobs hold, else on noise. `net` does not change.
+
+    Data layers become inputs and losses are left out. `outputs` names blobs to have in place of the
+    net's own outputs. Without `dynamic`, every shape is fixed.
+    """
+    twin = prepare(net, inputs, outputs, own=False)
+    return Export(twin, list(dict.fromkeys(outputs or twin.outputs)), dynamic).model
+
+
+def write_onnx(net: Net, path: files.PathLike, **options: Any) -> Any:
+    """Write `to_onnx(net, **options)` to a file, which appears whole or not at all."""
+    model = to_onnx(net, **options)
+    with files.atomic_path(path) as temporary:
+        temporary.write_bytes(model.SerializeToString())
+    return model
