@@ -107,7 +107,8 @@ class Ops(ABC):
     def max_pool(self, x: Array, y: Array, index: Array, window: Window) -> None:
         """Take each window's first maximum over (N, C, H, W), skipping NaN and padding.
 
-        `index`, unless None, receives h·W + w. A window with no number gives 0 and index −1.
+        `index`, unless None, receives h·W + w. A window with nothing above −inf gives index −1
+        and its first value, or 0 if it lies wholly outside the image.
         """
 
     @abstractmethod

@@ -1,0 +1,32 @@
+"""Aligned allocation, and working space that is reused from call to call."""
+
+import threading
+from math import prod
+from typing import Any
+
+import numpy as np
+
+_LINE = 64
+
+
+def aligned_zeros(count: int, dtype: Any) -> np.ndarray:
+    """A flat array that starts on a cache line."""
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _LINE, np.uint8)
+    start = -raw.ctypes.data % _LINE
+    return raw[start : start + size].view(dtype)
+
+
+class Workspace(threading.local):
+    """A buffer that only grows. Each Python thread has its own; contents do not last."""
+
+    def __init__(self) -> None:
+        self.bytes = aligned_zeros(0, np.uint8)
+
+    def reserve(self, size: int) -> np.ndarray:
+        if size > len(self.bytes):
+            self.bytes = aligned_zeros(size, np.uint8)
+        return self.bytes
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return np.ndarray(shape, dtype, self.reserve(prod(shape) * dtype.itemsize).data)

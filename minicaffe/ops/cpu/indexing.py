@@ -1,0 +1,73 @@
+"""Gather and scatter. Every index is tested before it is used."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from minicaffe.ops.cpu.compiler import Launch
+from minicaffe.ops.cpu.simd import Int, Pointer, either, loop, share, vectors
+from minicaffe.ops.cpu.team import planned, threads_for
+
+
+class _Plan(NamedTuple):
+    parts: int
+    rows: int
+    picks: int
+    choices: int
+    width: int
+    index_step: int
+
+
+def _pairs(task: Int, index: Pointer, p: _Plan) -> Iterator[tuple[Int, Int, bool]]:
+    """(offset of a pick, offset of what it picks or None, whether each is a single number)."""
+    for single in either(p.width == 1):
+        width = 1 if single else p.width
+        for row in loop(*share(task, p.parts, p.rows)):
+            for pick in loop(p.picks):
+                choice = index[row * p.index_step + pick]
+                for valid in either((choice >= 0) & (choice < p.choices)):
+                    chosen = (row * p.choices + choice.whole()) * width if valid else None
+                    yield (row * p.picks + pick) * width, chosen, single
+
+
+def _gather(task: Int, _: Pointer, x: Pointer, index: Pointer, out: Pointer, p: _Plan) -> None:
+    for pick, chosen, single in _pairs(task, index, p):
+        if single:
+            out[pick] = 0 if chosen is None else x[chosen]
+            continue
+        for i, used in vectors(p.width):
+            out.store(pick + i, 0 if chosen is None else x.load(chosen + i, used), used)
+
+
+def _scatter(
+    task: Int, _: Pointer, x: Pointer, index: Pointer, out: Pointer, p: _Plan, *, add: bool
+) -> None:
+    for pick, chosen, single in _pairs(task, index, p):
+        if chosen is not None and single:
+            out[chosen] = out[chosen] + x[pick] if add else x[pick]
+        elif chosen is not None:
+            for i, used in vectors(p.width):
+                (out.add if add else out.store)(chosen + i, x.load(pick + i, used), used)
+
+
+@planned
+def _plan(picked: tuple, table: tuple, index: tuple, dtype: np.dtype, add: bool | None) -> Launch:
+    rows, picks, width = picked
+    if table[::2] != (rows, width) or index not in ((1, picks), (rows, picks)):
+        raise TypeError(f"shapes {picked}, {table} and {index} do not belong together")
+    parts = min(threads_for(rows * picks * (2 + width / 8)), max(rows, 1))
+    plan = _Plan(parts, rows, picks, table[1], width, picks * (index[0] > 1))
+    if add is None:
+        return Launch(_gather, dtype, parts, plan)
+    return Launch(_scatter, dtype, parts, plan, add=add)
+
+
+def gather(x: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    launch = _plan(out.shape, x.shape, index.shape, out.dtype, None)
+    launch(np.ascontiguousarray(x), np.ascontiguousarray(index), out)
+
+
+def scatter(x: np.ndarray, index: np.ndarray, out: np.ndarray, accumulate: bool = True) -> None:
+    launch = _plan(x.shape, out.shape, index.shape, out.dtype, accumulate)
+    launch(np.ascontiguousarray(x), np.ascontiguousarray(index), out)

@@ -1,0 +1,97 @@
+"""Local response normalisation across the channels of (N, C, pixels)."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minicaffe.ops.base import Shape
+from minicaffe.ops.cpu.compiler import Launch
+from minicaffe.ops.cpu.simd import (
+    Int,
+    Pointer,
+    Real,
+    Variable,
+    Vector,
+    fma,
+    loop,
+    share,
+    splat,
+    vectors,
+)
+from minicaffe.ops.cpu.team import planned, threads_for
+from minicaffe.ops.cpu.tiles import ceil_div, round_up
+from minicaffe.ops.formula import exp, log, maximum, minimum
+
+
+class _Plan(NamedTuple):
+    parts: int
+    images: int
+    channels: int
+    pixels: int
+    reach: int
+    run: int
+
+
+def _runs(task: Int, p: _Plan) -> Iterator[tuple[Int, Int]]:
+    """Runs of pixels short enough for all their channels to stay in cache: (offset, count)."""
+    runs = ceil_div(p.pixels, p.run)
+    for unit in loop(*share(task, p.parts, p.images * runs)):
+        start = unit % runs * p.run
+        yield unit // runs * p.channels * p.pixels + start, minimum(p.pixels - start, p.run)
+
+
+def _nearby(x: Pointer, stride: Int, c: Int, used: Int, p: _Plan, squared: bool) -> Vector:
+    total = Variable(splat(0))
+    for other in loop(maximum(c - p.reach, 0), minimum(c + p.reach + 1, p.channels)):
+        value = x.load(other * stride, used)
+        total.set(fma(value, value if squared else 1.0, total.get()))
+    return total.get()
+
+
+def _forward(
+    task: Int, _: Pointer, x: Pointer, y: Pointer, alpha: Real, beta: Real, k: Real, p: _Plan
+) -> None:
+    for start, count in _runs(task, p):
+        for c in loop(p.channels):
+            for i, used in vectors(count):
+                at = start + c * p.pixels + i
+                base = k + alpha * _nearby(x + start + i, p.pixels, c, used, p, squared=True)
+                y.store(at, x.load(at, used) * exp(-beta * log(base)), used)
+
+
+def _backward(task: Int, terms: Pointer, x: Pointer, dy: Pointer, dx: Pointer, *rest: Any) -> None:
+    alpha, beta, k, p = rest
+    for start, count in _runs(task, p):
+        for c in loop(p.channels):
+            for i, used in vectors(count):
+                at = start + c * p.pixels + i
+                base = k + alpha * _nearby(x + start + i, p.pixels, c, used, p, squared=True)
+                direct = dy.load(at, used) * exp(-beta * log(base))
+                dx.store(at, direct, used)
+                terms.store(c * p.run + i, direct * x.load(at, used) / base)
+        for c in loop(p.channels):
+            for i, used in vectors(count):
+                at = start + c * p.pixels + i
+                nearby = _nearby(terms + i, p.run, c, None, p, squared=False)
+                dx.add(at, -2 * alpha * beta * x.load(at, used) * nearby, used)
+
+
+@planned
+def _plan(body: Any, shape: Shape, size: int, dtype: np.dtype) -> Launch:
+    pixels, parts = prod(shape[2:]), threads_for(2 * prod(shape))
+    runs = round_up(ceil_div(pixels, 512), ceil_div(parts, max(shape[0], 1)))
+    run = max(round_up(ceil_div(pixels, max(runs, 1)), 16), 16)
+    plan = _Plan(parts, shape[0], shape[1], pixels, size // 2, run)
+    return Launch(body, dtype, parts, plan, scratch=shape[1] * run)
+
+
+def lrn(x: np.ndarray, y: np.ndarray, size: int, alpha: float, beta: float, k: float) -> None:
+    _plan(_forward, x.shape, size, x.dtype)(x, y, alpha, beta, k)
+
+
+def lrn_grad(
+    x: np.ndarray, dy: np.ndarray, dx: np.ndarray, size: int, alpha: float, beta: float, k: float
+) -> None:
+    _plan(_backward, x.shape, size, x.dtype)(x, dy, dx, alpha, beta, k)

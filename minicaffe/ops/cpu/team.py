@@ -1,0 +1,138 @@
+"""The one thread pool that serves every kernel, and how work is cut up for it.
+
+Work is cut by shape and thread count alone, never by timing, so a run repeats bit for bit.
+"""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from math import prod
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import numpy as np
+
+from minicaffe.errors import MinicaffeError
+from minicaffe.ops.cpu.arrays import aligned_zeros
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Words of the notice board. Those that different threads write lie on different cache lines.
+SIZE, BUSY, LEFT, JOB, FRAME, TASKS, DONE = 0, 1, 16, 17, 18, 19, 32
+MAX_THREADS = 1024
+
+
+class Team:
+    """Workers spin on the notice board while there is work, and sleep soon after it stops."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.notices = aligned_zeros(48, np.int64)
+        self.notices[SIZE] = size
+        self.asleep = list(range(1, size))
+        self._workers: dict[int, tuple[threading.Thread, SimpleQueue[bool]]] = {}
+        self._lock = threading.Lock()
+
+    def wake(self, serve: Callable[[np.ndarray, int], None]) -> None:
+        with self._lock:
+            while self.asleep:
+                worker = self.asleep.pop()
+                if worker not in self._workers:
+                    alarm: SimpleQueue[bool] = SimpleQueue()
+                    arguments = (serve, worker, alarm)
+                    thread = threading.Thread(None, self._work, "minicaffe", arguments, daemon=True)
+                    thread.start()
+                    self._workers[worker] = thread, alarm
+                self._workers[worker][1].put(True)
+
+    def _work(self, serve: Any, worker: int, alarm: SimpleQueue[bool]) -> None:
+        while alarm.get():
+            serve(self.notices, worker)
+            while self.notices[LEFT]:  # posted while this thread waited for the GIL
+                serve(self.notices, worker)
+            self.asleep.append(worker)
+
+    def dismiss(self) -> None:
+        with self._lock:
+            for thread, alarm in self._workers.values():
+                alarm.put(False)
+                thread.join(1)
+
+
+def _allowed() -> int:
+    setting = os.environ.get("MINICAFFE_THREADS")
+    if setting:
+        return _checked(int(setting) if setting.strip().isdecimal() else setting)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _checked(count: Any) -> int:
+    if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_THREADS:
+        raise MinicaffeError(f"the thread count must be from 1 to {MAX_THREADS}, not {count!r}")
+    return int(count)
+
+
+current = Team(_allowed())
+_plans: list[Any] = []
+
+
+def get_num_threads() -> int:
+    """The threads that kernels use: MINICAFFE_THREADS, or the CPUs this process may run on."""
+    return current.size
+
+
+def set_num_threads(count: int) -> None:
+    """Change the number of threads. NumPy's own BLAS threads are not involved."""
+    global current
+    old, current = current, Team(_checked(count))
+    old.dismiss()
+    for plans in _plans:
+        plans.cache_clear()
+
+
+def _after_fork() -> None:
+    global current
+    current = Team(current.size)
+
+
+atexit.register(lambda: current.dismiss())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def planned(function: F) -> F:
+    """Remember a plan for its shapes, until the thread count changes."""
+    cached: Any = lru_cache(maxsize=2048)(function)
+    _plans.append(cached)
+    return cached
+
+
+def threads_for(cycles: float) -> int:
+    """How many threads are worth using for work of about this many processor cycles."""
+    return int(max(1, min(current.size, cycles // 4000)))
+
+
+def _cuts(sizes: Sequence[int], threads: int) -> Iterator[tuple[int, ...]]:
+    if len(sizes) == 1:
+        yield (max(1, min(sizes[0], threads)),)
+        return
+    for parts in range(max(1, min(sizes[0], threads)), 0, -1):
+        if parts == 1 or threads // parts != threads // (parts + 1) or parts == sizes[0]:
+            yield from ((parts, *rest) for rest in _cuts(sizes[1:], threads // parts))
+
+
+def divide(sizes: Sequence[int], cycles: Callable[..., float]) -> tuple[int, ...]:
+    """Into how many parts to cut each of several ranges, for one task a thread.
+
+    `cycles` estimates the cost of a task from the lengths of its ranges.
+    """
+
+    def cost(parts: tuple[int, ...]) -> tuple[float, int]:
+        lengths = (-(-size // count) for size, count in zip(sizes, parts, strict=True))
+        return cycles(*lengths), prod(parts)
+
+    return min(_cuts(sizes, threads_for(cycles(*sizes))), key=cost)

@@ -1,0 +1,223 @@
+"""Every CPU kernel against its plain version, on seeded awkward shapes and thread counts."""
+
+from math import inf
+
+import numpy as np
+import pytest
+
+from minicaffe.ops import Window, formula
+from minicaffe.ops.cpu import CpuOps, convolution, team
+from tests.ops import plain
+
+ops = CpuOps()
+GUARD = 12345.0
+
+
+@pytest.fixture(params=[1, 3], autouse=True)
+def threads(request):
+    before = team.get_num_threads()
+    team.set_num_threads(request.param)
+    yield
+    team.set_num_threads(before)
+
+
+class Arrays:
+    """Makes float32 arrays fenced by guard values, to catch a kernel that writes outside."""
+
+    def __init__(self, seed):
+        self.rng, self.fences = np.random.default_rng(seed), []
+
+    def __call__(self, *shape):
+        flat = np.full(int(np.prod(shape)) + 128, GUARD, np.float32)
+        flat[64:-64] = self.rng.standard_normal(len(flat) - 128)
+        self.fences += [flat[:64], flat[-64:]]
+        return flat[64:-64].reshape(shape)
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def check(self, found, expected, tolerance=1e-5):
+        assert np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected)
+        assert all((fence == GUARD).all() for fence in self.fences)
+
+
+def three_results(a, b, c):
+    return a * b + c, a - b, a + c
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_map_broadcasts_sums_and_takes_maxima(seed):
+    new = Arrays(seed)
+    rank = new.pick(0, 1, 2, 3, 4, 6)
+    shape = [new.pick(1, 2, 3, 5) for _ in range(rank)]
+    if rank:
+        shape[new.rng.integers(rank)] = new.pick(1, 17, 100, 40000 // 3 ** (rank - 1) * 3)
+
+    def part():
+        return [new.pick(1, n) for n in shape]
+
+    a = new(*shape) if seed % 3 or not rank else new(*shape[:-1], 2 * shape[-1])[..., ::2]
+    b, out, total, peak = new(*part()), new(*shape), new(*part()), new(*part())
+
+    def over(function, values, target):
+        axes = tuple(i for i, n in enumerate(target.shape) if n == 1)
+        return function(np.broadcast_to(values, shape), axis=axes, keepdims=True)
+
+    expected = total + over(np.sum, a.astype(float) - b, total)
+    highest = np.maximum(peak, over(np.max, a + np.float32(2), peak))
+    ops.map(three_results, a, b, 2, out=out, sums=total, peaks=peak)
+    new.check(out, a * b + 2)
+    new.check(total, expected, 1e-4)
+    np.testing.assert_array_equal(peak, highest)
+
+
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), (0, 3, 1, 2), (3, 2, 1, 0), (1, 0, 2, 3)])
+def test_copy_transposes(order):
+    new = Arrays(0)
+    x = new(3, 37, 19, 21).transpose(order)
+    out = new(*x.shape)
+    ops.copy(x, out)
+    new.check(out, x, 0)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "log1p"])
+def test_functions_are_accurate_everywhere(name):
+    special = [0, inf, -inf, np.nan, 1, 88.7, 89, -87, -103, -200, 1e-42]
+    sweep = np.geomspace(1e-38, 3e38, 20001)
+    x = np.concatenate([special, sweep, -sweep, np.linspace(-90, 90, 20001)]).astype(np.float32)
+    if name == "log1p":
+        x = x[np.isfinite(x) & (x < 1e38)]
+    y = np.empty_like(x)
+    ops.map(getattr(formula, name), x, out=y)
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(float)).astype(np.float32)
+    np.testing.assert_allclose(y, expected, rtol=6e-7, atol=3e-45)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_matmul(seed):
+    new = Arrays(seed)
+    m, n, k = (new.pick(1, 2, 7, 20, 49, 130, 600) for _ in range(3))
+    k = new.pick(k, k, 3100)
+
+    def matrix(rows, columns):
+        return new.pick(lambda: new(rows, columns + 3)[:, 3:], lambda: new(columns, rows).T)()
+
+    a, b, out, accumulate = matrix(m, k), matrix(k, n), matrix(m, n), new.pick(False, True)
+    if seed % 3 == 0:
+        a[new.rng.random(a.shape) < 0.95] = 0
+    expected = a.astype(float) @ b + accumulate * out
+    ops.matmul(a, b, out, accumulate)
+    new.check(out, expected)
+
+
+@pytest.mark.parametrize("width", [1, 21])
+def test_gather_and_scatter_skip_bad_indices(width):
+    new = Arrays(0)
+    x, out = new(2, 4, width), new(2, 7, width)
+    index = np.float32([[3, -1, 4, np.nan, 1e30, 0, 3]])
+    ops.gather(x, index, out)
+    new.check(out, x[:, [3, 0, 0, 0, 0, 0, 3]] * np.array([1, 0, 0, 0, 0, 1, 1])[:, None], 0)
+    expected = x * np.array([2, 1, 1, 3])[:, None]
+    ops.scatter(out, index, x)
+    new.check(x, expected)
+
+
+def draw_window(new, axes, kernels=(1, 2, 3, 5), dilations=(1, 1, 2)):
+    kernel = tuple(new.pick(*kernels) for _ in range(axes))
+    stride = tuple(new.pick(1, 1, 2, 3) for _ in range(axes))
+    dilation = tuple(new.pick(*dilations) for _ in range(axes))
+    return Window(kernel, stride, tuple(int(new.rng.integers(k)) for k in kernel), dilation)
+
+
+def output_size(size, window, overhang=0):
+    axes = zip(size, *window, strict=True)
+    return tuple(
+        max((n + 2 * p - d * (k - 1) - 1) // s, 0) + 1 + overhang for n, k, s, p, d in axes
+    )
+
+
+def check_convolution(new, method, images, groups, channels, filters, size, window):
+    x, w = new(images, groups * channels, *size), new(groups * filters, channels, *window.kernel)
+    shape = (images, groups * filters, *output_size(size, window))
+    dy, y, dx, dw, bias = new(*shape), new(*shape), new(*x.shape), new(*w.shape), new(len(w))
+    expected_y, expected_dx, expected_dw = plain.convolution(x, w, dy, window)
+    expected_dw += dw
+    plans = method(x.shape, w.shape, shape, window, x.dtype)
+    plans.forward()(x, w, None, y, -inf)
+    new.check(y, expected_y)
+    plans.forward()(x, w, bias, y, 0.0)
+    new.check(y, np.maximum(expected_y + bias.reshape(-1, *[1] * len(size)), 0))
+    plans.data_grad()(dy, w, dx)
+    new.check(dx, expected_dx)
+    plans.weight_grad()(x, dy, dw)
+    new.check(dw, expected_dw)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_direct_convolution(seed):
+    new = Arrays(seed)
+    axes = new.pick(1, 2, 2, 2, 3)
+    size = tuple(new.pick(1, 4, 7, 13, 40 if axes < 3 else 5) for _ in range(axes))
+    counts = new.pick(1, 2, 5), new.pick(1, 1, 3), new.pick(1, 3, 20, 70), new.pick(1, 17, 50, 100)
+    check_convolution(new, convolution.Direct, *counts, size, draw_window(new, axes))
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_depthwise_convolution(seed):
+    new = Arrays(seed)
+    size = (new.pick(1, 7, 30), new.pick(2, 14, 33))
+    counts = new.pick(1, 2, 5), new.pick(2, 16, 37), 1, 1
+    check_convolution(new, convolution.Depthwise, *counts, size, draw_window(new, 2))
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_pointwise_convolution(seed):
+    new = Arrays(seed)
+    size = (new.pick(1, 7, 30), new.pick(2, 14, 63))
+    counts = new.pick(1, 3), new.pick(1, 2), new.pick(1, 20, 600), new.pick(1, 17, 100)
+    window = Window((1, 1), (1, 1), (0, 0), (1, 1))
+    check_convolution(new, convolution.Pointwise, *counts, size, window)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_pooling(seed):
+    new = Arrays(seed)
+    x = new(new.pick(1, 3), new.pick(1, 5, 37), new.pick(1, 7, 30), new.pick(2, 14, 33))
+    x[...] = x.round()  # ties
+    window = draw_window(new, 2, dilations=(1,))
+    result = output_size(x.shape[2:], window, overhang=new.pick(0, 1))
+    if seed % 8 == 0:
+        window, result = Window(x.shape[2:], (1, 1), (0, 0), (1, 1)), (1, 1)
+    y, index, dy = (new(*x.shape[:2], *result) for _ in range(3))
+    expected_y, expected_index = plain.max_pool(x, result, window)
+    ops.max_pool(x, y, None, window)
+    new.check(y, expected_y, 0)
+    ops.max_pool(x, y, index, window)
+    new.check(index, expected_index, 0)
+
+    scale, dx = new(*result), new(*x.shape)
+    expected_y, expected_dx = plain.sum_pool(x, scale, dy, window)
+    ops.sum_pool(x, scale, y, window)
+    new.check(y, expected_y)
+    ops.sum_pool_grad(dy, scale, dx, window)
+    new.check(dx, expected_dx)
+
+
+def test_max_pooling_does_not_hide_a_window_of_nan():
+    x = np.float32([[[[np.nan, 1, np.nan, np.nan, -inf, -inf]]]])
+    y = np.empty((1, 1, 1, 3), np.float32)
+    ops.max_pool(x, y, None, Window((1, 2), (1, 2), (0, 0), (1, 1)))
+    np.testing.assert_array_equal(y.ravel(), [1, np.nan, -inf])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (2, 7, 5, 3), (1, 20, 40, 33)])
+def test_lrn(shape):
+    new = Arrays(0)
+    x, y, dy, dx, direction = (new(*shape) for _ in range(5))
+    settings = (5, 0.3, 0.75, 2.0)
+    ops.lrn(x, y, *settings)
+    new.check(y, plain.lrn(x.astype(float), *settings))
+    ops.lrn_grad(x, dy, dx, *settings)
+    ahead, behind = (plain.lrn(x + h * direction.astype(float), *settings) for h in (1e-6, -1e-6))
+    new.check(np.vdot(dx.astype(float), direction), np.vdot(dy, ahead - behind) / 2e-6, 1e-4)
