@@ -1,16 +1,14 @@
 """Dropout."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from minicaffe.layers.base import TRAIN, Blobs, Builtin, require
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
 from minicaffe.ops.formula import multiply
-
-if TYPE_CHECKING:
-    from minicaffe.layers.graph import Graph
 
 
 def _masked(x: Any, mask: Any, scale: Any) -> Any:
@@ -70,5 +68,5 @@ class Dropout(Builtin):
         if propagate_down[0] and not self.idle:
             self.apply(top[0].grad, bottom[0].grad)
 
-    def to_onnx(self, graph: "Graph", inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         return inputs if self.scale == 1 else [graph.formula(multiply, inputs[0], self.scale)]

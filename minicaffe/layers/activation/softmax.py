@@ -1,15 +1,13 @@
 """Softmax, and its arithmetic for the losses that include one."""
 
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from minicaffe.layers.base import Blobs, Builtin
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array, Ops
 from minicaffe.ops.formula import exp, identity, multiply
-
-if TYPE_CHECKING:
-    from minicaffe.layers.graph import Graph
 
 
 def _exponential(x: Any, peak: Any) -> Any:
@@ -74,5 +72,5 @@ class Softmax(Builtin):
         if propagate_down[0]:
             self.softmax.backward(top[0].grad, top[0].value, bottom[0].grad)
 
-    def to_onnx(self, graph: "Graph", inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        return [graph.op("Softmax", inputs[0], axis=bottom[0].axis(self.settings.axis))]
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        return [graph.node("Softmax", inputs[0], axis=bottom[0].axis(self.settings.axis))]

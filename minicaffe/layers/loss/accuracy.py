@@ -4,7 +4,8 @@ from typing import Any
 
 from minicaffe.blob import Blob
 from minicaffe.layers.base import Blobs, describe, require
-from minicaffe.layers.loss.base import ClassLoss, bad_label, ignored_label, pick_score
+from minicaffe.layers.indices import bad_index
+from minicaffe.layers.loss.base import ClassLoss, ignored_label, pick_score
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import maximum, not_finite, where
 
@@ -15,7 +16,7 @@ def _rank(x: Any, own: Any) -> Any:
 
 def _hits(rank: Any, own: Any, label: Any, top_k: Any, classes: Any, ignore: Any) -> Any:
     valid = where(label == ignore, 0, 1)
-    faults = not_finite(own) + valid * bad_label(label, classes)
+    faults = not_finite(own) + valid * bad_index(label, classes)
     return where(rank <= top_k, valid, 0), valid, faults
 
 

@@ -8,31 +8,17 @@ import numpy as np
 from minicaffe.blob import Blob
 from minicaffe.errors import DataError, NetError, NumericError
 from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.indices import first_bad_index, first_marked
 from minicaffe.ops import Array
-from minicaffe.ops.formula import floor, maximum, where
+from minicaffe.ops.formula import maximum, where
 from minicaffe.schema import Message, pb
 
 Modes = pb.LossParameter
 
 
-def first_fault(blob: Blob, faulty: np.ndarray) -> str | None:
-    """Say what the first marked value of a blob is and where it lies, if there is one."""
-    if not faulty.any():
-        return None
-    position = int(faulty.argmax())
-    row = position // prod(blob.shape[1:])
-    value = np.format_float_positional(blob.read().flat[position], trim="-")
-    return f'{value} at position {position} (row {row}) of "{blob.name}"'
-
-
 def ignored_label(settings: Message) -> float:
     """A block's `ignore_label`, or NaN, which no label equals."""
     return float(settings.ignore_label) if settings.HasField("ignore_label") else nan
-
-
-def bad_label(label: Any, classes: Any) -> Any:
-    """1 unless the label is a whole number below `classes`."""
-    return where((label >= 0) & (label < classes) & (label == floor(label)), 0, 1)
 
 
 def pick(value: Any, x: Any, label: Any, index: Any) -> Any:
@@ -106,7 +92,7 @@ class Loss(Builtin):
     def explain(self, bottom: Blobs) -> Exception:
         """Find on the host what `measure` counted."""
         for index, blob in enumerate(bottom):
-            if found := first_fault(blob, ~np.isfinite(blob.read())):
+            if found := first_marked(blob, ~np.isfinite(blob.read())):
                 if index and index in self.label_bottoms:
                     return DataError(f"the labels are not finite: found {found}; check the data")
                 return NumericError(
@@ -164,9 +150,8 @@ class ClassLoss(Loss):
         return scores.reshape(self.scores_shape), labels.reshape(self.labels_shape), self.index
 
     def label_problem(self, bottom: Blobs) -> str | None:
-        labels, classes = bottom[1].read(), int(self.classes)
-        faulty = (labels < 0) | (labels >= classes) | (labels != np.floor(labels))
-        found = first_fault(bottom[1], faulty & (labels != self.ignore))
+        classes = self.scores_shape[1]
+        found = first_bad_index(bottom[1], classes, self.ignore)
         return found and (
             f"label {found} is not a class index: scores {describe(bottom[0])} have {classes} "
             f"classes, so labels must be whole numbers in 0..{classes - 1}"

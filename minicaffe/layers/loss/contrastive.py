@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from minicaffe.layers.base import Blobs, describe, require
-from minicaffe.layers.loss.base import Loss, first_fault
+from minicaffe.layers.indices import first_marked
+from minicaffe.layers.loss.base import Loss
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
 from minicaffe.ops.formula import floor, maximum, not_finite, sqrt, where
@@ -68,5 +69,5 @@ class ContrastiveLoss(Loss):
 
     def label_problem(self, bottom: Blobs) -> str | None:
         labels = bottom[2].read()
-        found = first_fault(bottom[2], labels != np.floor(labels))
+        found = first_marked(bottom[2], labels != np.floor(labels))
         return found and f"label {found} is fractional; use 1 for a similar pair and 0 otherwise"

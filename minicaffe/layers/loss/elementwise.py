@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from minicaffe.layers.base import Blobs, require
-from minicaffe.layers.loss.base import Loss, Modes, first_fault, ignored_label
+from minicaffe.layers.indices import first_marked
+from minicaffe.layers.loss.base import Loss, Modes, ignored_label
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
 from minicaffe.ops.formula import exp, floor, log1p, maximum, not_finite, sigmoid, sign, where
@@ -60,7 +61,7 @@ class SigmoidCrossEntropyLoss(Loss):
     def label_problem(self, bottom: Blobs) -> str | None:
         targets = bottom[1].read()
         faulty = (np.abs(targets - 0.5) > 0.5 + SLACK) & (np.trunc(targets) != self.ignore)
-        found = first_fault(bottom[1], faulty)
+        found = first_marked(bottom[1], faulty)
         return found and (
             f"target {found} is outside the range 0..1; rescale the targets, name that value "
             "in loss_param.ignore_label, or use HingeLossMultiLabel for -1/+1 labels"

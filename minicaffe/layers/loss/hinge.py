@@ -4,7 +4,8 @@ import logging
 from typing import Any
 
 from minicaffe.layers.base import Blobs, Layer
-from minicaffe.layers.loss.base import ClassLoss, Loss, bad_label, ignored_label, pick_score
+from minicaffe.layers.indices import bad_index
+from minicaffe.layers.loss.base import ClassLoss, Loss, ignored_label, pick_score
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import maximum, not_finite, where
 from minicaffe.schema import pb
@@ -27,7 +28,7 @@ def _slope(margin: Any, power: Any) -> Any:
 
 def _one_against_all(x: Any, label: Any, index: Any, power: Any, classes: Any) -> Any:
     y = where(index == label, 1, -1)
-    return _cost(1 - y * x, power), not_finite(x) + bad_label(label, classes)
+    return _cost(1 - y * x, power), not_finite(x) + bad_index(label, classes)
 
 
 def _one_against_all_gradient(
@@ -111,7 +112,7 @@ def _margin(x: Any, label: Any, index: Any, own: Any) -> Any:
 
 def _multiclass(x: Any, label: Any, index: Any, own: Any, power: Any, classes: Any) -> Any:
     margin = _margin(x, label, index, own)
-    return _slope(margin, power), _cost(margin, power), not_finite(x) + bad_label(label, classes)
+    return _slope(margin, power), _cost(margin, power), not_finite(x) + bad_index(label, classes)
 
 
 def _multiclass_gradient(

@@ -7,7 +7,8 @@ import numpy as np
 from minicaffe.blob import Blob
 from minicaffe.layers.activation.softmax import Exponentials
 from minicaffe.layers.base import Blobs, describe, require
-from minicaffe.layers.loss.base import ClassLoss, Modes, bad_label, ignored_label, pick, pick_score
+from minicaffe.layers.indices import bad_index
+from minicaffe.layers.loss.base import ClassLoss, Modes, ignored_label, pick, pick_score
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
 from minicaffe.ops.formula import exp, log, maximum, not_finite, where
@@ -27,7 +28,7 @@ def _log_cost(own: Any, total: Any, least: Any, label: Any, classes: Any, ignore
     """The cost, the count of valid labels and the count of faults, for one position."""
     ignored = label == ignore
     cost = where(ignored, 0, -log(maximum(own / total, least)))
-    faults = not_finite(own) + where(ignored, 0, bad_label(label, classes))
+    faults = not_finite(own) + where(ignored, 0, bad_index(label, classes))
     return cost, where(ignored, 0, 1), faults
 
 
@@ -93,7 +94,7 @@ def _information(p: Any, gain: Any, x: Any) -> Any:
 def _counts(label: Any, classes: Any, ignore: Any) -> Any:
     """The row of H to take, the count of valid labels and the count of faults."""
     ignored = label == ignore
-    fault = where(ignored, 0, bad_label(label, classes))
+    fault = where(ignored, 0, bad_index(label, classes))
     return where(ignored | (fault > 0), -1, label), where(ignored, 0, 1), fault
 
 

@@ -1,0 +1,97 @@
+"""Exp, Log and Power, each a function of u = shift + scale·x."""
+
+import math
+from typing import Any
+
+from minicaffe.layers.base import Blobs, require
+from minicaffe.layers.pointwise import Pointwise
+from minicaffe.layers.registry import register_layer
+from minicaffe.ops.formula import exp, log, sqrt, where
+
+
+def _log_of(base: float) -> float:
+    require(base == -1 or 0 < base < math.inf, f"base is {base:g}; it must be above 0, or -1 for e")
+    return 1.0 if base == -1 else math.log(base)
+
+
+class _OfAffine(Pointwise):
+    constants: tuple[float, ...]
+
+    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+        return self.constants
+
+
+@register_layer("Exp")
+class Exp(_OfAffine):
+    """y = base^(shift + scale·x). The default base, −1, stands for e."""
+
+    reads = ("exp_param",)
+    gradient_from_output = True
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        rate = _log_of(self.settings.base)
+        self.constants = (self.settings.scale * rate, self.settings.shift * rate)
+
+    @staticmethod
+    def formula(x: Any, scale: Any, shift: Any) -> Any:
+        return exp(x * scale + shift)
+
+    @staticmethod
+    def gradient(dy: Any, x: Any, y: Any, scale: Any, shift: Any) -> Any:
+        return dy * y * scale
+
+
+@register_layer("Log")
+class Log(_OfAffine):
+    """y = the logarithm of shift + scale·x to `base`. The default base, −1, stands for e."""
+
+    reads = ("log_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        rate = _log_of(self.settings.base)
+        require(rate, "there is no logarithm to base 1; choose another base")
+        self.constants = (self.settings.scale, self.settings.shift, 1 / rate)
+
+    @staticmethod
+    def formula(x: Any, scale: Any, shift: Any, factor: Any) -> Any:
+        return log(x * scale + shift) * factor
+
+    @staticmethod
+    def gradient(dy: Any, x: Any, y: Any, scale: Any, shift: Any, factor: Any) -> Any:
+        return dy * (scale * factor) / (x * scale + shift)
+
+
+def _power_formulas(raised: Any, slope: Any) -> tuple[Any, Any]:
+    """Power's formula and gradient, from u^power and its derivative."""
+
+    def formula(x: Any, scale: Any, shift: Any, power: Any) -> Any:
+        return raised(x * scale + shift, power)
+
+    def gradient(dy: Any, x: Any, y: Any, scale: Any, shift: Any, power: Any) -> Any:
+        return where(scale * power == 0, 0, dy * scale * slope(x * scale + shift, power))
+
+    return formula, gradient
+
+
+# The usual powers do without the costly general one.
+_POWERS = {
+    1: _power_formulas(lambda u, _: u, lambda u, _: 1),
+    2: _power_formulas(lambda u, _: u * u, lambda u, _: 2 * u),
+    0.5: _power_formulas(lambda u, _: sqrt(u), lambda u, _: 0.5 / sqrt(u)),
+    -0.5: _power_formulas(lambda u, _: 1 / sqrt(u), lambda u, _: -0.5 / (u * sqrt(u))),
+    -1: _power_formulas(lambda u, _: 1 / u, lambda u, _: -1 / (u * u)),
+}
+_ANY_POWER = _power_formulas(lambda u, p: u**p, lambda u, p: p * u ** (p - 1))
+
+
+@register_layer("Power")
+class Power(_OfAffine):
+    """y = (shift + scale·x)^power. The defaults make it a copy."""
+
+    reads = ("power_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        settings = self.settings
+        self.constants = (settings.scale, settings.shift, settings.power)
+        self.formula, self.gradient = _POWERS.get(settings.power, _ANY_POWER)
+        self.gradient_from_output = settings.power == 1

@@ -1,0 +1,84 @@
+"""The Python layer: a user's own subclass of Layer."""
+
+import inspect
+from importlib import import_module, invalidate_caches
+from types import ModuleType
+
+from minicaffe.errors import NetError, suggest
+from minicaffe.layers.base import Blobs, Context, Layer, require
+from minicaffe.layers.registry import register_layer
+from minicaffe.schema import Message
+
+# Caffe hands a Python layer its blobs as they are, in place or not, and keeps nothing for it.
+_CAFFE_HABITS = {"in_place": True, "backward_reads": ()}
+
+
+class StandIn(Layer):
+    """Takes a Python layer's place when only shapes are wanted, so that no code is imported.
+
+    Its tops have the first bottom's shape. Without bottoms they are an image and labels.
+    """
+
+    in_place = True
+    shapes_are_guessed = True
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        for index, blob in enumerate(top):
+            if blob not in bottom:
+                blob.reshape(*(bottom[0].shape if bottom else (1,) if index else (1, 3, 224, 224)))
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        raise NetError("the net was built for its shapes alone, and cannot run")
+
+
+def _import(name: str) -> ModuleType:
+    require(
+        all(name.split(".")) and not name.endswith(".__main__"),
+        f'python_param.module is "{name}"; it must name a module as an import statement would',
+    )
+    invalidate_caches()
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name and f"{name}.".startswith(f"{error.name}."):
+            raise NetError(
+                f'module "{name}" was not found; add its folder to PYTHONPATH. '
+                "A model's own folder is never searched"
+            ) from None
+        if error.name == "caffe":
+            raise NetError(
+                f'module "{name}" imports caffe; call minicaffe.install_as_caffe() first, '
+                'or start your script with "minicaffe run"'
+            ) from error
+        raise
+
+
+def _is_layer(found: object) -> bool:
+    return isinstance(found, type) and issubclass(found, Layer) and found is not Layer
+
+
+def _find_class(module_name: str, name: str) -> type[Layer]:
+    require(module_name and name, "python_param needs a module, and a class in it as layer")
+    module = _import(module_name)
+    if not hasattr(module, name):
+        known = [key for key, found in vars(module).items() if _is_layer(found)]
+        raise NetError(f'module "{module_name}" has no class "{name}"{suggest(name, known)}')
+    found = getattr(module, name)
+    require(_is_layer(found), f"{module_name}.{name} must be a subclass of caffe.Layer to be run")
+    return found
+
+
+@register_layer("Python")
+def python_layer(layer_param: Message, context: Context) -> Layer:
+    """An instance of the class `python_param.layer` from the module `python_param.module`."""
+    if context.dry:
+        return StandIn(layer_param, context)
+    cls = _find_class(layer_param.python_param.module, layer_param.python_param.layer)
+    # Caffe passes the constructor one argument, which a class's own __init__ may not expect.
+    takes_argument = len(inspect.signature(cls.__init__).parameters) > 1
+    layer = cls(layer_param) if takes_argument else cls()
+    Layer.__init__(layer, layer_param, context)
+    for name, value in _CAFFE_HABITS.items():
+        if not any(name in vars(owner) for owner in (layer, *cls.__mro__) if owner is not Layer):
+            setattr(layer, name, value)
+    return layer

@@ -1,0 +1,51 @@
+"""Where blobs start and stop: Parameter has no bottom, and Silence no top."""
+
+from minicaffe.layers.base import Blobs, Builtin
+from minicaffe.layers.graph import Graph
+from minicaffe.layers.registry import register_layer
+from minicaffe.ops.formula import add
+
+
+@register_layer("Parameter")
+class Parameter(Builtin):
+    """A learned blob of the given `shape`, starting at 0, as a top.
+
+    The top is a copy, so in-place layers leave the blob alone and its diff adds up over passes.
+    """
+
+    bottom_count = (0, 0)
+    backward_reads = ()
+    reads = ("parameter_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.blobs.add_blob(*self.settings.shape.dim)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        top[0].reshape(*self.blobs[0].shape)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self.ops.copy(self.blobs[0].value, top[0].value)
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if self.param_propagate_down[0]:
+            self.ops.map(add, self.blobs[0].grad, top[0].grad, out=self.blobs[0].grad)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        return [graph.constant(self.blobs[0].read())]
+
+
+@register_layer("Silence")
+class Silence(Builtin):
+    """Keeps its bottoms from being net outputs. Their gradients are 0."""
+
+    bottom_count = (1, None)
+    top_count = (0, 0)
+    backward_reads = ()
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        for blob, wanted in zip(bottom, propagate_down, strict=True):
+            if wanted:
+                self.ops.fill(blob.grad)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        return []

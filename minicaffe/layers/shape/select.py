@@ -1,0 +1,166 @@
+"""Layers that pick rows: Embed from its weights, BatchReindex and Filter from their bottoms."""
+
+from math import prod
+
+import numpy as np
+
+from minicaffe.blob import Blob
+from minicaffe.errors import DataError
+from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.graph import Graph
+from minicaffe.layers.indices import bad_index, first_bad_index
+from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Array
+from minicaffe.ops.formula import add, identity
+
+
+def _rows(array: Array, width: int | None = None) -> Array:
+    """A view for `gather` and `scatter`: (1, samples, values), or (1, any, width)."""
+    if width is None:
+        return array.reshape(1, array.shape[0], prod(array.shape[1:]))
+    return array.reshape(1, prod(array.shape) // width, width)
+
+
+def _row(indices: Blob) -> Array:
+    return indices.value.reshape(1, indices.count)
+
+
+class _Indexed(Builtin):
+    """A layer that takes row numbers from a bottom."""
+
+    backward_reads = ("bottom",)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        self.faults = self.ops.zeros(())
+
+    def check(self, indices: Blob, rows: int, source: str) -> None:
+        def explain() -> Exception:
+            found = first_bad_index(indices, rows) or "in a recent batch"
+            return DataError(
+                f"index {found} is not valid: {source} is {rows}, so indices must be whole "
+                f"numbers in 0..{rows - 1}"
+            )
+
+        self.ops.fill(self.faults)
+        self.ops.map(bad_index, indices.value, float(rows), sums=self.faults)
+        self.ops.check(self.faults, explain)
+
+
+@register_layer("Embed")
+class Embed(_Indexed):
+    """y = W[x] + b for indices x, so the top has one more axis than the bottom.
+
+    W is (input_dim, num_output), and b is (num_output,).
+    """
+
+    label_bottoms = (0,)
+    reads = ("embed_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        settings = self.settings
+        self.width: int = settings.num_output
+        require(self.width and settings.input_dim, "embed_param needs num_output and input_dim")
+        self.blobs.add_blob(settings.input_dim, self.width, filler=settings.weight_filler)
+        if settings.bias_term:
+            self.blobs.add_blob(self.width, filler=settings.bias_filler)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        top[0].reshape(*bottom[0].shape, self.width)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self.check(bottom[0], self.blobs[0].shape[0], "input_dim")
+        y = _rows(top[0].value, self.width)
+        self.ops.gather(_rows(self.blobs[0].value), _row(bottom[0]), y)
+        if len(self.blobs) > 1:
+            self.ops.map(add, y, self.blobs[1].value, out=y)
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        dy = _rows(top[0].grad, self.width)
+        if self.param_propagate_down[0]:
+            self.ops.scatter(dy, _row(bottom[0]), _rows(self.blobs[0].grad))
+        if any(self.param_propagate_down[1:]):
+            self.ops.map(identity, dy, sums=self.blobs[1].grad)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        y = graph.node("Gather", self.blobs[0].read(), graph.cast(inputs[0], np.int64))
+        return [graph.node("Add", y, self.blobs[1].read()) if len(self.blobs) > 1 else y]
+
+
+@register_layer("BatchReindex")
+class BatchReindex(_Indexed):
+    """y[i] = x[index[i]]: the samples of the first bottom, in the order that the second gives."""
+
+    bottom_count = (2, 2)
+    label_bottoms = (1,)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        super().reshape(bottom, top)
+        require(bottom[0].shape, f"bottom {describe(bottom[0])} needs an axis of samples")
+        require(len(bottom[1].shape) == 1, f"indices {describe(bottom[1])} must have one axis")
+        top[0].reshape(bottom[1].count, *bottom[0].shape[1:])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self.check(bottom[1], bottom[0].shape[0], "the batch size")
+        self.ops.gather(_rows(bottom[0].value), _row(bottom[1]), _rows(top[0].value))
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            self.ops.fill(bottom[0].grad)
+            self.ops.scatter(_rows(top[0].grad), _row(bottom[1]), _rows(bottom[0].grad))
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        return [graph.node("Gather", inputs[0], graph.cast(inputs[1], np.int64))]
+
+
+@register_layer("Filter")
+class Filter(Builtin):
+    """Passes on, from each bottom, the samples for which the last bottom is not 0.
+
+    The tops' batch size thus changes from pass to pass. It is the full one after set-up.
+    """
+
+    bottom_count = (2, None)
+    top_count = (1, None)
+    backward_reads = ()
+    static_shapes = False
+    replayable = False
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        require(
+            len(top) == len(bottom) - 1,
+            f"expected {len(bottom) - 1} top(s), one for each bottom but the selector; "
+            f"found {len(top)}",
+        )
+        self.label_bottoms = (len(top),)
+        self.kept = self.scratch_blob()
+        self.built = False
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        *sources, selector = bottom
+        for blob in sources:
+            require(
+                blob.shape[:1] == selector.shape[:1] == (selector.count,),
+                f"selector {describe(selector)} must hold one value for each sample of "
+                f"{describe(blob)}",
+            )
+        self.kept.borrow(
+            np.flatnonzero(selector.read()) if self.built else np.arange(selector.count)
+        )
+        self.built = True
+        for source, blob in zip(sources, top, strict=True):
+            blob.reshape(self.kept.count, *source.shape[1:])
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        for source, blob in zip(bottom, top, strict=False):
+            self.ops.gather(_rows(source.value), _row(self.kept), _rows(blob.value))
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        for source, blob, wanted in zip(bottom, top, propagate_down, strict=False):
+            if wanted:
+                self.ops.fill(source.grad)
+                self.ops.scatter(_rows(blob.grad), _row(self.kept), _rows(source.grad))
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        chosen = graph.cast(graph.reshape(inputs[-1], -1), np.bool_)
+        return [graph.node("Compress", x, chosen, axis=0) for x in inputs[:-1]]
