@@ -1,9 +1,11 @@
 """The Python layer: a user's own subclass of Layer."""
 
 import inspect
+import sys
 from importlib import import_module, invalidate_caches
 from types import ModuleType
 
+import minicaffe
 from minicaffe.errors import NetError, suggest
 from minicaffe.layers.base import Blobs, Context, Layer, require
 from minicaffe.layers.registry import register_layer
@@ -36,6 +38,8 @@ def _import(name: str) -> ModuleType:
         all(name.split(".")) and not name.endswith(".__main__"),
         f'python_param.module is "{name}"; it must name a module as an import statement would',
     )
+    if "caffe" not in sys.modules:
+        minicaffe.install_as_caffe()  # Such modules start with `import caffe`.
     invalidate_caches()
     try:
         return import_module(name)
@@ -45,11 +49,6 @@ def _import(name: str) -> ModuleType:
                 f'module "{name}" was not found; add its folder to PYTHONPATH. '
                 "A model's own folder is never searched"
             ) from None
-        if error.name == "caffe":
-            raise NetError(
-                f'module "{name}" imports caffe; call minicaffe.install_as_caffe() first, '
-                'or start your script with "minicaffe run"'
-            ) from error
         raise
 
 
