@@ -99,6 +99,8 @@ class Layer:
     """The tops are net inputs, which the user fills."""
     label_bottoms: tuple[int, ...] = ()
     """Bottoms that have no gradient, which `force_backward` therefore leaves out."""
+    loose_weight_shapes = False
+    """Stored blobs may differ from its own in axes of size 1."""
     rectifies = False
     """`forward` takes `rectify=True`, and then clamps its top at 0 in the same pass."""
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from minicaffe.ops import Window, formula
-from minicaffe.ops.cpu import CpuOps, convolution, team
+from minicaffe.ops.cpu import CpuOps, convolution, team, winograd
 from tests.ops import plain
 
 ops = CpuOps()
@@ -161,6 +161,18 @@ def test_direct_convolution(seed):
     size = tuple(new.pick(1, 4, 7, 13, 40 if axes < 3 else 5) for _ in range(axes))
     counts = new.pick(1, 2, 5), new.pick(1, 1, 3), new.pick(1, 3, 20, 70), new.pick(1, 17, 50, 100)
     check_convolution(new, convolution.Direct, *counts, size, draw_window(new, axes))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_winograd_convolution(seed):
+    new = Arrays(seed)
+    kernel = new.pick(3, 3, 5)
+    size = (new.pick(4, 5, 7, 13, 30), new.pick(4, 6, 14, 33, 150))
+    counts = new.pick(1, 2, 5), new.pick(1, 1, 2), new.pick(1, 20, 70), new.pick(1, 17, 50, 100)
+    pad = int(new.rng.integers(kernel))
+    size = tuple(max(n, winograd.TILE + kernel - 1 - 2 * pad) for n in size)
+    window = Window((kernel, kernel), (1, 1), (pad, pad), (1, 1))
+    check_convolution(new, winograd.Winograd, *counts, size, window)
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -13,7 +13,8 @@ from minicaffe.ops.cpu.direct import Direct
 from minicaffe.ops.cpu.planes import Depthwise
 from minicaffe.ops.cpu.simd import lanes_of
 from minicaffe.ops.cpu.team import planned
-from minicaffe.ops.cpu.tiles import round_up
+from minicaffe.ops.cpu.tiles import ceil_div, round_up
+from minicaffe.ops.cpu.winograd import TILE, Winograd
 from minicaffe.ops.formula import identity
 
 _turned = Workspace()
@@ -53,6 +54,18 @@ def method(direction: str, x: Shape, w: Shape, y: Shape, window: Window, dtype: 
         channels = w[1] if direction == "data_grad" else w[0] * w[1] // x[1]
         if pixels / round_up(pixels, lanes) >= 0.85 * channels / round_up(channels, lanes):
             return Pointwise
+    if Winograd.applies(x, y, window):
+        channels, filters = w[1], w[0] * w[1] // x[1]
+        if direction == "data_grad":
+            channels, filters, tiles = filters, channels, x
+        else:
+            tiles = y
+        count = x[0] * ceil_div(tiles[2], TILE) * ceil_div(tiles[3], TILE)
+        deep, wide = ceil_div(channels, lanes), ceil_div(filters, lanes)
+        points = (TILE + w[2] - 1) ** 2
+        fast = points * (count * (6 * (deep + wide) + channels * wide / 2) + 6 * channels * wide)
+        if fast < x[0] * prod(y[2:]) * wide * (channels * prod(w[2:]) / 2 + 6):
+            return Winograd
     return Direct
 
 
