@@ -1,9 +1,9 @@
 """Run a job on pycaffe and record every number, for `minicaffe compare --reference`.
 
-    python this_script.py RECORDING.npz [WEIGHTS]
+    python this_script.py RECORDING.npz [WEIGHTS ...]
 
 It needs only NumPy and pycaffe, on Python 2.7 or 3, and runs on the CPU. Run it in the folder
-that the model's data paths start from. WEIGHTS says where the weights file is on this machine.
+that the model's data paths start from. WEIGHTS says where the weights files are on this machine.
 """
 
 # ruff: noqa: UP031
@@ -11,7 +11,7 @@ that the model's data paths start from. WEIGHTS says where the weights file is o
 #
 # minicaffe runs this same code on itself. A job is a dictionary:
 #   net, solver  prototxt texts; the solver is optional, and is given the net
-#   phase, level, stages, seed, weights (a path), steps (of the solver), backward
+#   phase, level, stages, seed, weights (paths), steps (of the solver), backward
 #   inputs, diffs  {blob: recipe};  params  {layer: [recipe or None, ...]}
 #   state  the layers whose blobs a forward pass may change
 #   trace  {layer: blob} for blobs that a later layer overwrites in place
@@ -74,8 +74,8 @@ def fill_inputs(net, job):
 
 def prepare(net, job):
     """Give a new net the job's weights and inputs."""
-    if job.get("weights"):
-        net.copy_from(native(job["weights"]))
+    for path in job.get("weights", ()):
+        net.copy_from(native(path))
     for name, recipes in items(job, "params"):
         for index, blob in enumerate(net.params.get(name, ())):
             if index < len(recipes) and recipes[index] is not None:
@@ -195,7 +195,7 @@ def decode(text):
 def record(caffe, job, path):
     """Write a zip of numbered .npy files, and last an index of them."""
     index = {"format": FORMAT, "job": job, "names": []}
-    index["checksum"] = checksum(job["weights"]) if job.get("weights") else None
+    index["checksums"] = [checksum(weights) for weights in job.get("weights", ())]
     archive = zipfile.ZipFile(path + ".partial", "w", allowZip64=True)
     for name, values in results(caffe, job):
         data = io.BytesIO()
@@ -209,7 +209,7 @@ def record(caffe, job, path):
 
 def main(arguments):
     jobs = decode(JOBS)
-    if not 0 < len(arguments) <= 2 or arguments[0].startswith("-"):
+    if not arguments or arguments[0].startswith("-"):
         sys.exit(__doc__)
     if os.path.exists(arguments[0]):
         sys.exit("%s exists already. Remove it, or choose another name." % arguments[0])
@@ -221,7 +221,7 @@ def main(arguments):
     caffe.set_mode_cpu()
     for number, job in enumerate(jobs):
         if job.get("weights") and arguments[1:]:
-            job["weights"] = arguments[1]
+            job["weights"] = arguments[1:]
         record(caffe, job, arguments[0] + (".%d" % number if number else ""))
 
 

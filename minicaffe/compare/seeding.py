@@ -102,7 +102,7 @@ def calibrate(net: Net, job: dict[str, Any]) -> None:
 
     The factors are powers of two, so one forward pass finds them all and rounds nothing.
     """
-    recorder.prepare(net, {**job, "weights": None})
+    recorder.prepare(net, {**job, "weights": ()})
     for position, step in enumerate(net.steps):
         net.run_forward(position, position + 1)
         recipes = job["params"].get(step.name, [None])

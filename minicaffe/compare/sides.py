@@ -74,7 +74,7 @@ class Recording(Mapping[Name, np.ndarray]):
             if index["format"] != recorder.FORMAT:
                 raise ValueError("another version of the recorder wrote it")
             self.job: Job = index["job"]
-            self.checksum: int | None = index["checksum"]
+            self.checksums: list[int] = index["checksums"]
             self._numbers = {Name(*name): number for number, name in enumerate(index["names"])}
         except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
             raise self._damaged(error) from None

@@ -1,0 +1,165 @@
+"""From a net or solver file to the job that both sides run."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from minicaffe import files
+from minicaffe.compare import recorder, seeding
+from minicaffe.compare.sides import Job, Recording
+from minicaffe.errors import DataError, NetError, format_shape, suggest
+from minicaffe.layers.base import TRAIN, Context
+from minicaffe.layers.registry import type_problem
+from minicaffe.net import Net
+from minicaffe.ops import Shape
+from minicaffe.random import Random
+from minicaffe.schema import Message, is_solver, pb, read_net, read_solver, source_path, to_text
+from minicaffe.solver import settings
+
+_NOT_TRAINING = re.compile(
+    r"test_|snapshot|(train_)?net|display|debug_info|weights$|device_id|random_seed"
+)
+
+
+@dataclass
+class Model:
+    """A net, and the solver that trains it if one was given, as both sides are to see them."""
+
+    text: str
+    definition: Message
+    source: Path | None
+    solver: Message | None
+    weights: list[str]
+
+
+def read_model(source: Any, weights: Sequence[files.PathLike] = ()) -> Model:
+    """Read a net's file or text, or a solver's file.
+
+    Caffe gets the net's own text where possible, so that upgrades of old formats are compared too.
+    """
+    path, solver = source_path(source), None
+    if path and is_solver(path):
+        solver = read_solver(path, type_problem=type_problem)
+        settings.check(solver, str(path))
+        listed = filter(None, ",".join(solver.weights).split(","))
+        weights = weights or [files.resolve(name.strip(), path.parent) for name in listed]
+        source = next(getattr(solver, f) for f in settings.TRAIN_NET_FIELDS if solver.HasField(f))
+        if isinstance(source, str):
+            source = path = files.resolve(source, path.parent)
+        for field, _ in solver.ListFields():
+            if _NOT_TRAINING.match(field.name):
+                solver.ClearField(field.name)
+        solver.solver_mode = solver.CPU
+    definition = read_net(source, type_problem=type_problem)
+    text = files.read_text(source, "net") if source_path(source) else source
+    shuffled = [layer for layer in definition.layer if layer.hdf5_data_param.shuffle]
+    for layer in shuffled:
+        layer.hdf5_data_param.shuffle = False  # Caffe's order there follows no seed.
+    if shuffled or not isinstance(text, str) or re.search("[\0-\x08]", text):
+        text = to_text(definition)
+    return Model(text, definition, path, solver, [os.fspath(name) for name in weights])
+
+
+def _build(model: Model, job: Job) -> Net:
+    state = pb.NetState(phase=pb.Phase.Value(job["phase"]), level=job["level"], stage=job["stages"])
+    if model.solver:
+        state = pb.NetState(phase=TRAIN, level=model.definition.state.level)
+        state.MergeFrom(model.solver.train_state)
+    context = Context(random=Random(job["seed"]), source=model.source)
+    net = Net(model.definition, state.phase, state.level, state.stage, context=context)
+    for path in model.weights:
+        net.copy_from(path)
+    return net
+
+
+def make_job(
+    model: Model,
+    inputs: Mapping[str | None, np.ndarray | Shape] | None = None,
+    *,
+    phase: str = "TEST",
+    level: int = 0,
+    stages: Sequence[str] = (),
+    backward: bool = False,
+    steps: int = 3,
+    seed: int = 0,
+) -> Job:
+    """Plan a comparison. Whatever `inputs` and the weights files leave open is seeded.
+
+    An input is given values, or only a new shape. The name None stands for a net's only input.
+    """
+    job: Job = {"net": model.text, "weights": model.weights, "seed": seed, "backward": backward}
+    job.update(phase=phase, level=level, stages=list(stages))
+    net = _build(model, job)
+    given = {_input_name(net, name): value for name, value in (inputs or {}).items()}
+    for name, value in given.items():
+        net.blobs[name].reshape(*(value if isinstance(value, tuple) else _fit(value, net, name)))
+    net.reshape()
+    job["inputs"] = seeding.input_recipes(net, seed)
+    for name, value in given.items():
+        if not isinstance(value, tuple):
+            job["inputs"][name] = value.astype(np.float32).reshape(net.blobs[name].shape)
+    job["params"] = seeding.param_recipes(net, seed)
+    if job["params"]:
+        seeding.calibrate(net, job)
+    job["layers"] = [
+        [step.name, step.type, [b.name for b in step.bottom], [b.name for b in step.top]]
+        for step in net.steps
+    ]
+    if model.solver:
+        return {**job, "solver": to_text(model.solver), "steps": steps}
+    reused = {step.top[index] for step in net.steps for index in step.in_place}
+    job["trace"] = {step.name: top.name for step in net.steps for top in step.top if top in reused}
+    statistics = [each for each in net.learnables if not (each.lr_mult or each.blob.shape[1:])]
+    job["state"] = sorted({each.step.name for each in statistics if each.step.layer.phase == TRAIN})
+    if backward and not net.losses:
+        text = re.sub(r"\bforce_backward\s*:\s*\w+[,;]?", "", model.text)
+        job["net"] = f"{text}\nforce_backward: true\n"
+        job["diffs"] = {n: seeding.drawn(f"{n} diff", seed, "normal", 0, 1) for n in net.outputs}
+    return job
+
+
+def _input_name(net: Net, name: str | None) -> str:
+    if name is None and len(net.inputs) == 1:
+        return net.inputs[0]
+    if name is None:
+        raise DataError(f"the net's inputs are {net.inputs}; give a .npz with arrays named so")
+    if name not in net.inputs:
+        near = suggest(name, net.inputs)
+        raise DataError(f'the net has no input "{name}"{near}; its inputs are {net.inputs}')
+    return name
+
+
+def _fit(array: np.ndarray, net: Net, name: str) -> Shape:
+    """The shape that an array gives an input: its own, with a batch axis if it lacks that."""
+    shape = net.blobs[name].shape
+    missing = len(shape) - array.ndim if net.blobs[name].count else 0
+    if array.dtype.kind not in "biuf" or missing not in (0, 1) or not array.size:
+        raise DataError(
+            f'input "{name}" takes numbers shaped like {format_shape(shape)}; '
+            f"found {array.dtype} values shaped {format_shape(array.shape)}"
+        )
+    return (1,) * missing + array.shape
+
+
+def recorded_job(model: Model, recording: Recording) -> Job:
+    """The job behind a recording, once it is known to be of this model and these weights."""
+    job, where = recording.job, f'"{recording.path}" was recorded'
+    nets = [read_net(model.text + "\n"), read_net(job["net"] + "\n", name=str(recording.path))]
+    for net in nets:
+        net.ClearField("force_backward")
+    solver = to_text(model.solver) if model.solver else None
+    if nets[0] != nets[1] or solver != job.get("solver"):
+        raise NetError(f"{where} from another net or solver; record this one")
+    checksums = []
+    for path in model.weights:
+        with files.reading(path, "weights"):
+            checksums.append(recorder.checksum(path))
+    if checksums != recording.checksums:
+        then = f"the weights {', '.join(job['weights'])}" if recording.checksums else "no weights"
+        raise NetError(f"{where} with {then}, and -weights must give the same")
+    return {**job, "weights": model.weights}

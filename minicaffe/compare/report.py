@@ -1,0 +1,80 @@
+"""Running a job against a recording, and finding the layer where the two sides part."""
+
+from dataclasses import dataclass
+from itertools import takewhile
+
+from minicaffe.compare.measure import TOLERANCE, Row, measure, measure_all
+from minicaffe.compare.sides import Job, Name, Ours, Recording
+
+
+@dataclass
+class Difference:
+    """The first array past the tolerance, and the layer that made it if that is known."""
+
+    row: Row
+    layer: str | None
+    type: str | None
+
+
+@dataclass
+class Report:
+    """`rows` are in the order computed. `first` is None if they are all within `tolerance`."""
+
+    rows: list[Row]
+    tolerance: float
+    first: Difference | None
+
+    @property
+    def worst(self) -> Row:
+        return max(self.rows, key=lambda row: row.relative)
+
+
+def compare(job: Job, recording: Recording, tolerance: float = TOLERANCE) -> Report:
+    """Run a job as users run a net, fused, and measure it against what Caffe recorded."""
+    rows = measure_all(Ours().results({**job, "trace": {}}), recording)
+    layers, makers = job["layers"], _makers(job)
+
+    def order(row: Row) -> tuple[int, int, int]:
+        kind, step = row.name.kind, row.name.step
+        index = makers.get((kind, row.name.name), len(layers))
+        if kind in ("diff", "param_diff", "update"):
+            return step, 1, -index
+        return step, 2 * (kind == "param" and step > 0), index
+
+    rows.sort(key=order)
+    row = next((row for row in rows if row.relative > tolerance), None)
+    if row is None:
+        return Report(rows, tolerance, None)
+    index = makers.get((row.name.kind, row.name.name))
+    if row.name.kind == "blob" and row.name.name in job["trace"].values():
+        index = _first_writer(job, recording, row.name.name, tolerance, index)
+    layer, kind = (None, None) if index is None else layers[index][:2]
+    return Report(rows, tolerance, Difference(row, layer, kind))
+
+
+def _makers(job: Job) -> dict[tuple[str, str], int]:
+    """For each kind of array and name, the position of the layer that writes it last."""
+    makers: dict[tuple[str, str], int] = {}
+    for index, (name, _, bottoms, tops) in enumerate(job["layers"]):
+        makers.update({(kind, name): index for kind in ("param", "param_diff", "update")})
+        makers.update({("blob", top): index for top in tops})
+        for bottom in bottoms:
+            makers.setdefault(("diff", bottom), index)
+    return makers
+
+
+def _first_writer(
+    job: Job, recording: Recording, blob: str, tolerance: float, default: int | None
+) -> int | None:
+    """Of the layers that write one blob in place, the first after which it differs."""
+    names = [layer[0] for layer in job["layers"]]
+    for name, values in takewhile(lambda item: item[0].kind == "trace", Ours().results(job)):
+        wanted = job["trace"][name.name] == blob and name in recording
+        if wanted and measure(name, values, recording[name]).relative > tolerance:
+            return names.index(name.name)
+    return default
+
+
+def label(name: Name) -> str:
+    """An array's name for people: a blob's, or a layer's with the position of its blob."""
+    return name.name if name.kind in ("blob", "diff", "loss") else f"{name.name}[{name.position}]"

@@ -1,0 +1,271 @@
+"""Public nets and solvers, unchanged: they match real Caffe, run, or are refused by name.
+
+Batches and images are made smaller to save time. MINICAFFE_TEST_FULL=1 keeps the images' sizes.
+With `-s`, each comparison prints its worst error.
+"""
+
+import csv
+import os
+import shutil
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import h5py
+import lmdb
+import numpy as np
+import pytest
+from PIL import Image
+
+import minicaffe
+from minicaffe.compare.jobs import make_job, read_model
+from minicaffe.compare.measure import TOLERANCE, measure_all
+from minicaffe.compare.report import compare, label
+from minicaffe.compare.sides import CaffeError, Ours, run_caffe
+from minicaffe.errors import FormatError, MinicaffeError, UnsupportedError
+from minicaffe.layers.base import Context
+from minicaffe.random import Random
+from minicaffe.schema import array_to_blob, is_solver, pb, read_net, read_solver, to_text
+
+CORPUS = Path(os.environ.get("MINICAFFE_TEST_DATA", "unset"), "corpus").absolute()
+FULL = bool(os.environ.get("MINICAFFE_TEST_FULL"))
+FORK_TRAINING = "AnnotatedData MultiBoxLoss DenseImageData ImageLabelmapData VideoData CenterLoss"
+
+
+def manifest():
+    if not CORPUS.exists():
+        return []
+    with open(CORPUS / "manifest.tsv", newline="") as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    for row in rows:
+        folder = CORPUS / row["repo"].replace("/", "+")
+        row["file"], row["folder"] = folder / row["path"], folder
+        row["weights"] = [folder / row["weights"]] if row["weights"] else []
+    return rows
+
+
+def each(*kinds, loads=None):
+    rows = [row for row in manifest() if row["kind"] in kinds]
+    rows = [row for row in rows if loads in (None, row["caffe_loads"] == "yes")]
+    return pytest.mark.parametrize("row", rows, ids=[f"{r['repo']}/{r['path']}" for r in rows])
+
+
+def small_inputs(path):
+    """One sample, of the smallest size tried that the net takes."""
+    net = minicaffe.Net(path, context=Context(dry=True))
+    own = {name: (1, *net.blobs[name].shape[1:]) for name in net.inputs}
+    image = next(iter(own))
+    for side in () if FULL else (64, 96, 128):
+        if len(own[image]) == 4 and side < min(own[image][2:]):
+            net.blobs[image].reshape(*own[image][:2], side, side)
+            try:
+                net.reshape()
+            except MinicaffeError:
+                continue
+            return {**own, image: net.blobs[image].shape}
+    return own
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Recordings are large, and pytest would keep them."""
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+def recorded(python, job, folder, **environment):
+    folder.mkdir()
+    [recording] = run_caffe(python, [job], folder, environment)
+    if isinstance(recording, CaffeError):
+        raise recording
+    return closing(recording)
+
+
+def assert_matches(python, job, folder):
+    """Within the tolerance, or as near as Caffe is to itself with other BLAS kernels."""
+    with recorded(python, job, folder / "native") as recording:
+        report = compare(job, recording)
+        print(f"worst {report.worst.relative:.1e} in {label(report.worst.name)}", end=" ")
+        assert all(row.finite for row in report.rows)
+        over = [row for row in report.rows if row.relative > TOLERANCE]
+        spread = dict.fromkeys(recording, 0.0)
+        for core in ("Sandybridge", "Nehalem", "Haswell"):
+            if over:
+                with recorded(python, job, folder / core, OPENBLAS_CORETYPE=core) as other:
+                    for row in measure_all(other.items(), recording):
+                        spread[row.name] = max(spread[row.name], row.relative)
+                print(f"({core}: {max(spread.values()):.1e})", end=" ")
+                over = [row for row in over if row.relative > spread.get(row.name, 0)]
+        assert not over, report.first
+    return report
+
+
+@each("deploy", loads=True)
+def test_deploy_file_matches_caffe(row, real_caffe, folder):
+    job = make_job(read_model(row["file"], row["weights"]), small_inputs(row["file"]))
+    report = assert_matches(real_caffe, job, folder)
+    assert all(each.norm > 0 for each in report.rows), "a blob of zeros proves nothing"
+
+
+@each("deploy", loads=False)
+def test_deploy_file_that_caffe_rejects_runs(row):
+    if "template" in row["path"]:
+        with pytest.raises(FormatError, match=r"line \d+.*num_output"):
+            minicaffe.Net(row["file"])
+        return
+    if modules := python_modules(read_net(row["file"])):
+        with pytest.raises(MinicaffeError, match=modules[0]):
+            minicaffe.Net(row["file"])
+        return
+    job = make_job(read_model(row["file"], row["weights"]), small_inputs(row["file"]))
+    for name, values in Ours().results({**job, "trace": {}}):
+        assert np.isfinite(values).all(), name
+        assert values.any() or name.name == "detection_out", name
+
+
+def python_modules(net):
+    return [layer.python_param.module for layer in net.layer if layer.type == "Python"]
+
+
+def image_shape(path):
+    """The size of the images that a training net was written for."""
+    known = {
+        "siamese": (2, 28, 28),
+        "mnist": (1, 28, 28),
+        "lenet_train": (1, 28, 28),
+        "cifar10": (3, 32, 32),
+        "VDSR": (1, 41, 41),
+        "hdf5_classification": (4,),
+    }
+    return next((shape for key, shape in known.items() if key in path), (3, 256, 256))
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    """A function that points a net's data layers at synthetic files, with batches of 2."""
+    folders = {}
+
+    def edit(net, shape):
+        if shape not in folders:
+            folders[shape] = write_data(tmp_path_factory.mktemp("data"), shape)
+        for layer in net.layer:
+            if layer.transform_param.mean_file:
+                layer.transform_param.mean_file = str(folders[shape] / "mean")
+            if layer.type in DATA_BLOCKS:
+                block = getattr(layer, DATA_BLOCKS[layer.type])
+                block.source, block.batch_size = str(folders[shape] / layer.type), 2
+            if layer.type == "Data":
+                layer.data_param.backend = layer.data_param.LMDB
+            if layer.python_param.module == "voc_layers":
+                layer.type = "Input"
+                layer.ClearField("python_param")
+                for channels in (3, 1):
+                    layer.input_param.shape.add(dim=(1, channels, 32, 32))
+
+    return edit
+
+
+DATA_BLOCKS = {
+    "Data": "data_param",
+    "HDF5Data": "hdf5_data_param",
+    "ImageData": "image_data_param",
+    "WindowData": "window_data_param",
+}
+
+
+def write_data(folder, shape):
+    pixels = np.random.RandomState(0).randint(0, 256, (4, *shape), np.uint8)
+    with h5py.File(folder / "rows.h5", "w") as file:
+        file["data"] = pixels / 255
+        file["label"] = pixels[::-1] / 255 if shape[1:] else [0, 1, 1, 0]
+    (folder / "HDF5Data").write_text(f"{folder / 'rows.h5'}\n")
+    if len(shape) < 3:
+        return folder
+    (folder / "mean").write_bytes(array_to_blob(np.full((1, *shape), 128.0)).SerializeToString())
+    with lmdb.open(str(folder / "Data"), **LMDB) as database, database.begin(write=True) as records:
+        for index, image in enumerate(pixels):
+            sizes = dict(zip(("channels", "height", "width"), shape, strict=True))
+            datum = pb.Datum(**sizes, data=image.tobytes(), label=index % 2)
+            records.put(b"%d" % index, datum.SerializeToString())
+    Image.fromarray(pixels[0, 0]).convert("RGB").save(image := folder / "image.png")
+    (folder / "ImageData").write_text(f"{image} 1\n")
+    windows = "1 0.9 2 3 20 25\n0 0.1 5 1 25 20"
+    (folder / "WindowData").write_text(f"# 0\n{image}\n3\n{shape[1]}\n{shape[2]}\n2\n{windows}\n")
+    return folder
+
+
+LMDB = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
+
+
+def training(row):
+    """The row's solver and its net's file. A net without a solver gets a plain one."""
+    if not is_solver(row["file"]):
+        solver = pb.SolverParameter(net=str(row["file"]), base_lr=1e-3, lr_policy="fixed")
+        if "autoencoder" not in row["path"]:  # whose test nets need the stages its solvers give
+            solver.test_iter.append(1)
+            solver.test_interval = 1
+        return solver, row["file"]
+    solver = read_solver(row["file"])
+    for field in ("net", "train_net"):
+        if solver.HasField(field):
+            name = Path(getattr(solver, field)).name
+            [path, *_] = [*row["file"].parent.rglob(name), *row["folder"].rglob(name)]
+            setattr(solver, field, str(path))
+    solver.test_net[:] = [str(row["file"].parent / Path(name).name) for name in solver.test_net]
+    return solver, Path(solver.net or solver.train_net or row["file"])
+
+
+@each("solver", "train")
+def test_training_file_builds_or_is_refused_by_name(row, stand_in):
+    settings, net_file = training(row)
+    text = net_file.read_text()
+    edit = partial(stand_in, shape=image_shape(row["path"]))
+    build = partial(minicaffe.get_solver, settings, edit=edit, context=Context(random=Random(1)))
+    if forks := [name for name in FORK_TRAINING.split() if f'"{name}"' in text]:
+        with pytest.raises(UnsupportedError) as refusal:
+            build()
+        assert all(
+            f'"{name}" belongs to the training pipeline' in str(refusal.value) for name in forks
+        )
+    elif '"Lstm"' in text:
+        with pytest.raises(UnsupportedError, match='"Lstm"'):
+            build()
+    elif "roi_data_layer" in text:
+        with pytest.raises(MinicaffeError, match="roi_data_layer"):
+            build()
+    else:
+        solver = build()
+        for net in (solver.net, *solver.test_nets):
+            for path in row["weights"]:
+                net.copy_from(path)
+            assert all(np.isfinite(values).all() for values in net.forward().values())
+
+
+STEPS = {
+    "LeNet": "BVLC+caffe/examples/mnist/lenet_train_test.prototxt",
+    "CaffeNet": "BVLC+caffe/models/bvlc_reference_caffenet/train_val.prototxt",
+    "GoogLeNet": "BVLC+caffe/models/bvlc_googlenet/train_val.prototxt",
+    "SqueezeNet": "forresti+SqueezeNet/SqueezeNet_v1.1/train_val.prototxt",
+    "ResNet-50": "KaimingHe+deep-residual-networks/prototxt/ResNet-50-deploy.prototxt",
+    "MobileNet": "shicai+MobileNet-Caffe/mobilenet_deploy.prototxt",
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_seeded_step_gives_caffes_update(name, shared, real_caffe, stand_in, folder):
+    net = read_net(CORPUS / STEPS[name])
+    stand_in(net, image_shape(STEPS[name]))
+    if net.layer[-1].type == "Softmax":  # A deploy file gets labels and a loss.
+        net.layer[0].input_param.shape[0].dim[0] = 2
+        net.layer[0].top.append("label")
+        net.layer[0].input_param.shape.add(dim=[2])
+        net.layer[-1].type = "SoftmaxWithLoss"
+        net.layer[-1].bottom.append("label")
+        for layer in net.layer:
+            layer.ClearField("batch_norm_param")  # so that it trains on the batch's statistics
+    solver = pb.SolverParameter(base_lr=0.01, lr_policy="fixed", momentum=0.9, weight_decay=5e-4)
+    solver.net_param.CopyFrom(net)
+    (folder / "solver.prototxt").write_text(to_text(solver))
+    job = make_job(read_model(folder / "solver.prototxt"), backward=True, steps=1)
+    report = assert_matches(real_caffe, job, folder)
+    assert any(row.name.kind == "update" and row.norm for row in report.rows)
