@@ -51,13 +51,18 @@ class Export:
     def __init__(
         self, net: Net, blobs: Sequence[str], dynamic: bool, serving: bool = False
     ) -> None:
-        self.net, self.serving = net, serving
+        # Random masks cannot be compared, so such a net is checked without them.
+        random = any(spec.dropout_param.sample_weights_test for spec in net.definition.layer)
+        self.net = deploy_twin(net, [*blobs, *net.inputs], steady=True) if random else net
+        self.serving = serving
         self.shapes = probes.input_shapes(net)
         known = {name: net.blobs[name].read().copy() for name in net.inputs}
         try:
             self._build(blobs, probes.free_axes(net, self.shapes) if dynamic else [], known)
         finally:
             probes.load(net, known)
+        if random:
+            self._open(trace(net, self.shapes, self.axes, serving))
 
     def _build(self, blobs: Sequence[str], axes: list[Axis], known: Arrays) -> None:
         net = self.net
@@ -74,16 +79,19 @@ class Export:
         dims = self._dims(blobs)
         traced = self._trace()
         self.outputs = {name: _output_name(name, traced) for name in blobs}
-        dims = {**{self.outputs[name]: dims[name] for name in blobs}, **self._input_dims()}
-        values = {self.outputs[name]: traced.blobs[name] for name in blobs}
-        self.model = to_model(traced, values, dims, net.name)
-        self.session = open_session(self.model, self.serving)
+        self.dims = {**{self.outputs[name]: dims[name] for name in blobs}, **self._input_dims()}
+        self._open(traced)
         for inputs, expected in samples:
             with runtime_errors():
                 found = self.session.run(None, inputs)
             pairs = zip(blobs, found, strict=True)
             if faults := [(n, why) for n, x in pairs if (why := difference(x, expected[n]))]:
                 self._explain(inputs, *faults[0])
+
+    def _open(self, traced: Trace) -> None:
+        values = {output: traced.blobs[name] for name, output in self.outputs.items()}
+        self.model = to_model(traced, values, self.dims, self.net.name)
+        self.session = open_session(self.model, self.serving)
 
     def _trace(self) -> Trace:
         return trace(self.net, self.shapes, self.axes, self.serving)
@@ -159,10 +167,14 @@ def _output_name(name: str, traced: Trace) -> str:
     return name
 
 
-def prepare(net: Net, inputs: Mapping[str, Any] | None, blobs: Sequence[str], own: bool) -> Net:
-    """The `deploy_twin`, holding `inputs`. Fails at once if the extra is missing."""
+def require_extra() -> None:
     for module in ("onnx", "onnxruntime"):
         import_extra(module, "onnx", "ONNX export")
+
+
+def prepare(net: Net, inputs: Mapping[str, Any] | None, blobs: Sequence[str], own: bool) -> Net:
+    """The `deploy_twin`, holding `inputs`."""
+    require_extra()
     twin = deploy_twin(net, blobs, independent=own)
     # An input that only a loss read is no longer there.
     given = {k: v for k, v in (inputs or {}).items() if k in twin.inputs or k not in net.blobs}
@@ -191,9 +203,9 @@ def to_onnx(
     return Export(twin, list(dict.fromkeys(outputs or twin.outputs)), dynamic).model
 
 
-def write_onnx(net: Net, path: files.PathLike, **options: Any) -> Any:
+def write_onnx(net: Net, path: files.PathLike, *, replace: bool = True, **options: Any) -> Any:
     """Write `to_onnx(net, **options)` to a file, which appears whole or not at all."""
     model = to_onnx(net, **options)
-    with files.atomic_path(path) as temporary:
+    with files.atomic_path(path, replace=replace) as temporary:
         temporary.write_bytes(model.SerializeToString())
     return model

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 
-from minicaffe.errors import NetError, suggest
+from minicaffe.errors import ExportError, NetError, suggest
 from minicaffe.layers.base import TEST, Context, Layer
 from minicaffe.layers.registry import create_layer
 from minicaffe.net import Net
@@ -78,16 +78,43 @@ def _with_layers(definition: Message, specs: list[Message]) -> Message:
     return result
 
 
+def _active(definition: Message) -> list[Message]:
+    """Copies of the layers in the definition's state. Those that name no phase will run in TEST."""
+    copy = pb.NetParameter()
+    copy.CopyFrom(definition)
+    unnamed = [spec for spec in copy.layer if not spec.HasField("phase")]
+    specs = active_layers(copy)
+    for spec in unnamed:
+        spec.ClearField("phase")
+    return specs
+
+
 def inference_part(definition: Message, blobs: Sequence[str] = ()) -> Message:
     """The layers of the definition's state that lead to `blobs`; by default, all but the losses
     and accuracies. Data layers stay."""
-    copy = pb.NetParameter()
-    copy.CopyFrom(definition)
-    specs = active_layers(copy)
+    specs = _active(definition)
     if blobs:
         specs = _leading_to(specs, blobs)
     check_types(specs)
     return _with_layers(definition, specs if blobs else _without_judges(specs))
+
+
+def _feeds(spec: Message) -> bool:
+    return not spec.bottom and (spec.type == "Input" or reads_data(spec))
+
+
+def input_names(part: Message, blobs: Sequence[str] = ()) -> list[str]:
+    """The tops of Input and data layers that are computed on, or are among `blobs`."""
+    needed = {name for spec in part.layer if spec.top for name in spec.bottom}.union(blobs)
+    tops = [name for spec in filter(_feeds, part.layer) for name in spec.top]
+    return [name for name in tops if name in needed or not needed]
+
+
+def joined(first: Message, second: Message) -> Message:
+    """One net from two, where the inputs of `second` are blobs of `first`."""
+    inputs = input_names(inference_part(second))
+    head = [spec for spec in _active(second) if not _feeds(spec)]
+    return _with_layers(second, [*inference_part(first, inputs).layer, *head])
 
 
 def with_inputs(part: Message, shapes: Mapping[str, Shape], blobs: Sequence[str] = ()) -> Message:
@@ -95,16 +122,16 @@ def with_inputs(part: Message, shapes: Mapping[str, Shape], blobs: Sequence[str]
 
     Tops that nothing computes on, such as labels, are dropped unless `blobs` names them.
     """
-    needed = {name for spec in part.layer if spec.top for name in spec.bottom}.union(blobs)
+    needed = input_names(part, blobs)
     specs, dropped = [], set[str]()
     for spec in part.layer:
-        if spec.bottom or not (reads_data(spec) or spec.type == "Input"):
+        if not _feeds(spec):
             specs.append(spec)
             continue
         declared = [tuple(shape.dim) for shape in spec.input_param.shape]
         source = pb.LayerParameter(name=spec.name, type="Input")
         for index, name in enumerate(spec.top):
-            if name not in needed and needed:
+            if name not in needed:
                 dropped.add(name)
                 continue
             if name not in shapes and not declared:
@@ -122,6 +149,17 @@ def with_inputs(part: Message, shapes: Mapping[str, Shape], blobs: Sequence[str]
     return result
 
 
+def require_exportable(definition: Message) -> None:
+    """Name every layer that has no ONNX form, before anything is built."""
+    computing = [spec for spec in definition.layer if spec.top and not _feeds(spec)]
+    if stuck := [spec for spec in computing if not _exports(_instance(spec))]:
+        listed = ", ".join(f'"{spec.name}" ({spec.type})' for spec in stuck[:10])
+        raise ExportError(
+            f"these layers have no ONNX form: {listed}. Export the net up to them by naming "
+            "earlier blobs, with --blobs or `outputs`"
+        )
+
+
 def report_transforms(part: Message) -> None:
     """Say which preprocessing leaves with the data layers."""
     for spec in filter(reads_data, part.layer):
@@ -137,18 +175,22 @@ def _identity(step: Step) -> tuple[str, ...]:
     return step.name, step.type, *step.layer_param.top
 
 
-def deploy_twin(net: Net, blobs: Sequence[str] = (), *, independent: bool = False) -> Net:
+def deploy_twin(
+    net: Net, blobs: Sequence[str] = (), *, independent: bool = False, steady: bool = False
+) -> Net:
     """A net of its own on the CPU, in the TEST phase, with `net`'s weights, shapes and inputs.
 
     Unless `independent`, it reads the large weights where they are, so they must not change.
+    If `steady`, no Dropout samples.
     """
     part = inference_part(net.definition, blobs)
     report_transforms(part)
     for spec in part.layer:
         spec.ClearField("blobs")
-        if spec.phase != TEST and net.phase != TEST:
-            spec.ClearField("phase")
+        if steady and spec.HasField("dropout_param"):
+            spec.dropout_param.ClearField("sample_weights_test")
     definition = with_inputs(part, {name: blob.shape for name, blob in net.blobs.items()}, blobs)
+    require_exportable(definition)
     # A dry net is not filled, which saves drawing weights that are about to be replaced.
     context = Context(Place(CpuOps()), Random(1), net.context.source, dry=True)
     twin = Net(definition, TEST, context=context)
