@@ -1,0 +1,204 @@
+"""Drawing a net's graph. Pictures need Graphviz's `dot` program; DOT text needs nothing."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from minicaffe import files
+from minicaffe.errors import FileError, MissingExtraError, format_shape, import_extra
+from minicaffe.schema import Message, pb, read_net
+
+DIRECTIONS = ("TB", "BT", "LR", "RL")
+Shapes = Mapping[tuple[str, str], tuple[int, ...]]
+"""The shapes of tops, by layer name and blob name."""
+
+_COLOURS = {
+    ("Data", "Input"): "#e3e3e3",
+    ("Convolution", "ConvolutionDepthwise"): "#a9cdee",
+    ("Deconvolution",): "#a9e2e6",
+    ("InnerProduct", "Embed", "LSTM", "RNN"): "#cdbbea",
+    ("Pooling", "SPP"): "#fbd49c",
+    ("Loss", "Accuracy"): "#f5b3b0",
+}
+_OTHER_COLOUR = "#d3ebc8"
+_LONGEST_LINE = 120
+
+
+def _quoted(*lines: str) -> str:
+    """A DOT string that shows the lines as they are, whatever they hold."""
+    shown = []
+    for line in filter(None, lines):
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line[:_LONGEST_LINE])
+        text += "..." * (len(line) > _LONGEST_LINE)
+        shown.append(text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;"))
+    return '"' + "\\n".join(shown) + '"'
+
+
+def _window(block: Message) -> str:
+    """Such as "kernel 3, stride 2", leaving out what is at its default."""
+    parts = []
+    for stem, usual in (("kernel_size", 0), ("stride", 1), ("pad", 0), ("dilation", 1)):
+        word = stem.removesuffix("_size")
+        sizes = [getattr(block, f"{word}_{side}", 0) for side in "hw"]
+        if not any(sizes):
+            value = getattr(block, stem, usual)
+            sizes = [value] if isinstance(value, int) else list(value)
+        if set(sizes) - {usual}:
+            parts.append(f"{word} {format_shape(sizes)}")
+    return ", ".join(parts)
+
+
+def _details(layer: Message, display_lrm: bool) -> list[str]:
+    kind, lines = layer.type, []
+    if layer.HasField("convolution_param"):
+        block = layer.convolution_param
+        groups = f", {block.group} groups" if block.group > 1 else ""
+        lines = [f"{block.num_output} outputs{groups}", _window(block)]
+    elif kind == "InnerProduct":
+        lines = [f"{layer.inner_product_param.num_output} outputs"]
+    elif kind == "Pooling":
+        block = layer.pooling_param
+        kind += f" {pb.PoolingParameter.PoolMethod.Name(block.pool)}"
+        lines = ["global" if block.global_pooling else _window(block)]
+    elif kind == "Python":
+        lines = [f"{layer.python_param.module}.{layer.python_param.layer}"]
+    if display_lrm and layer.param:
+        lines.append("lr_mult " + ", ".join(f"{spec.lr_mult:g}" for spec in layer.param))
+    return [kind, *lines]
+
+
+def _phases(layer: Message) -> list[int]:
+    """The phases in which some level and stage keep a layer."""
+    both = [pb.TRAIN, pb.TEST]
+    if layer.include:
+        kept = {rule.phase if rule.HasField("phase") else None for rule in layer.include}
+        return [phase for phase in both if kept & {phase, None}]
+    return [phase for phase in both if pb.NetStateRule(phase=phase) not in list(layer.exclude)]
+
+
+def _edges(layers: dict[int, Message], phases: list[int]) -> list[tuple[int, str, int | None]]:
+    """Each (writer, blob, reader). The reader of a net's output is None."""
+    edges: list[tuple[int, str, int | None]] = []
+    for phase in phases:
+        writers: dict[str, list[int]] = {}
+        unread: dict[str, None] = {}
+        for index, layer in layers.items():
+            if phase not in _phases(layer):
+                continue
+            for name in layer.bottom:
+                edges += [(writer, name, index) for writer in writers.get(name, ())]
+                unread.pop(name, None)
+            for name in layer.top:
+                rivals = [] if name in layer.bottom else writers.get(name, [])  # of other stages
+                writers[name], unread[name] = [*rivals, index], None
+        edges += [(writer, name, None) for name in unread for writer in writers[name]]
+    return list(dict.fromkeys(edges))
+
+
+def to_dot(
+    caffe_net: Any,
+    rankdir: str = "LR",
+    phase: int | None = None,
+    display_lrm: bool = False,
+    label_edges: bool = True,
+    shapes: Shapes | None = None,
+) -> str:
+    """The graph of a NetParameter, prototxt or path in the DOT language.
+
+    Layers are boxes and blobs are arrows. A `phase` of None draws the layers of both.
+    """
+    if rankdir not in DIRECTIONS:
+        raise ValueError(f"rankdir must be one of {DIRECTIONS}, not {rankdir!r}")
+    net = read_net(caffe_net)
+    phases = [pb.TRAIN, pb.TEST] if phase is None else [phase]
+    layers = {i: layer for i, layer in enumerate(net.layer) if set(phases) & set(_phases(layer))}
+    lines = [
+        f"graph [rankdir={rankdir}, label={_quoted(net.name)}, labelloc=t, fontname=Helvetica, "
+        "ranksep=0.25, nodesep=0.3, pad=0.2]",
+        'node [shape=box, style="filled,rounded", fontname=Helvetica, fontsize=11, height=0.3]',
+        'edge [fontname=Helvetica, fontsize=9, color="#555555", arrowsize=0.7]',
+    ]
+    for index, layer in layers.items():
+        text = [layer.name, *_details(layer, display_lrm)]
+        if phase is None and len(_phases(layer)) == 1:
+            text.append(f"{pb.Phase.Name(_phases(layer)[0])} only")
+        fills = [colour for endings, colour in _COLOURS.items() if layer.type.endswith(endings)]
+        fill = (*fills, _OTHER_COLOUR)[0]
+        lines.append(f'layer{index} [label={_quoted(*text)}, fillcolor="{fill}"]')
+    outputs: dict[str, str] = {}
+    for writer, blob, reader in _edges(layers, phases):
+        source = layers[writer]
+        shape = (shapes or {}).get((source.name, blob))
+        text = ["" if blob == source.name or blob in source.bottom or reader is None else blob]
+        text.append("" if shape is None else format_shape(shape))
+        if reader is None and blob not in outputs:
+            outputs[blob] = f"output{len(outputs)}"
+            lines.append(f"{outputs[blob]} [label={_quoted(blob)}, shape=ellipse, style=solid]")
+        target = outputs[blob] if reader is None else f"layer{reader}"
+        padded = [f" {line} " for line in text if line and label_edges]
+        lines.append(f"layer{writer} -> {target} [label={_quoted(*padded)}]")
+    return "digraph net {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
+
+
+def render(dot: str, ext: str) -> bytes:
+    """Lay DOT text out in a format that Graphviz knows, such as "svg", "png" or "pdf"."""
+    if ext in ("dot", "gv", "raw"):
+        return dot.encode()
+    if not ext.isalnum():
+        raise FileError("Cannot tell what to draw: end the file's name in .svg, .png or .dot.")
+    program = shutil.which("dot")
+    if program is None:
+        raise MissingExtraError(
+            "Drawing a picture needs Graphviz, and its dot program is not on the PATH. Install it "
+            "(apt install graphviz, or brew install graphviz), or write a .dot file instead."
+        )
+    done = subprocess.run([program, f"-T{ext}"], input=dot.encode(), capture_output=True)
+    if done.returncode:
+        reason = files.decode(done.stderr).partition(" Use one of")[0].strip()
+        raise FileError(f"Graphviz cannot draw a .{ext} file ({reason}); try .svg or .png.")
+    return done.stdout
+
+
+def write(dot: str, filename: Any) -> None:
+    """Render DOT text in the format that a file's extension names."""
+    path = Path(os.fsdecode(filename))
+    picture = render(dot, path.suffix[1:].lower())
+    with files.atomic_path(path) as temporary:
+        temporary.write_bytes(picture)
+
+
+def draw_net(
+    caffe_net: Any,
+    rankdir: str,
+    ext: str = "png",
+    phase: int | None = None,
+    display_lrm: bool = False,
+) -> bytes:
+    """The contents of a picture of a net. `display_lrm` adds each layer's `lr_mult`."""
+    return render(to_dot(caffe_net, rankdir, phase, display_lrm), ext)
+
+
+def draw_net_to_file(
+    caffe_net: Any,
+    filename: Any,
+    rankdir: str = "LR",
+    phase: int | None = None,
+    display_lrm: bool = False,
+) -> None:
+    """Write a picture of a net, in the format that the file's extension names."""
+    write(to_dot(caffe_net, rankdir, phase, display_lrm), filename)
+
+
+def get_pydot_graph(
+    caffe_net: Any,
+    rankdir: str,
+    label_edges: bool = True,
+    phase: int | None = None,
+    display_lrm: bool = False,
+) -> Any:
+    """The graph as a `pydot.Dot`. Needs the [plot] extra."""
+    pydot = import_extra("pydot", "plot", "get_pydot_graph")
+    return pydot.graph_from_dot_data(to_dot(caffe_net, rankdir, phase, display_lrm, label_edges))[0]
