@@ -2,7 +2,7 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import ItemsView, Iterable, KeysView, ValuesView
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,42 @@ from minicaffe.schema import read_net, source_path
 
 FilePath = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
+
+
+class _Indexed:
+    def __getitem__(self: Any, index: Any) -> Any:
+        return list(self)[index]
+
+    def index(self: Any, item: Any) -> int:
+        return list(self).index(item)
+
+    def __repr__(self: Any) -> str:
+        return repr(list(self))
+
+
+class _Keys(_Indexed, KeysView): ...
+
+
+class _Values(_Indexed, ValuesView): ...
+
+
+class _Items(_Indexed, ItemsView): ...
+
+
+class ByName(OrderedDict):
+    """A dict that also takes what Python 2 scripts write: `keys()[0]`, `iteritems()`."""
+
+    def keys(self) -> Any:
+        return _Keys(self)
+
+    def values(self) -> Any:
+        return _Values(self)
+
+    def items(self) -> Any:
+        return _Items(self)
+
+    iterkeys, itervalues, iteritems = OrderedDict.keys, OrderedDict.values, OrderedDict.items
+    has_key = OrderedDict.__contains__
 
 
 class Net(Core):
@@ -42,7 +78,7 @@ class Net(Core):
         context: Context | None = None,
         fused: bool = True,
     ) -> None:
-        if isinstance(phase, str | os.PathLike):
+        if isinstance(phase, str | bytes | os.PathLike):
             weights, phase, level = phase, TEST if level is None else level, None
         if phase not in (TRAIN, TEST):
             raise NetError(f"phase must be TRAIN or TEST, not {phase!r}")
@@ -53,6 +89,7 @@ class Net(Core):
         context = context or Context()
         context = replace(context, source=source_path(network_file) or context.source)
         super().__init__(definition, context, fused)
+        self.blobs, self.params = ByName(self.blobs), ByName(self.params)
         if weights is not None:
             self.copy_from(weights)
 
@@ -72,7 +109,7 @@ class Net(Core):
         self.set_inputs(inputs)
         self.run_forward(first, stop)
         names = self.outputs if end is None else [blob.name for blob in self.steps[stop - 1].top]
-        return {name: self.blob(name).data for name in (*names, *(blobs or ()))}
+        return ByName({name: self.blob(name).data for name in (*names, *(blobs or ()))})
 
     def backward(
         self,
@@ -92,7 +129,7 @@ class Net(Core):
             _assign(self.blobs[name].diff, values, name)
         self.run_backward(last, stop, given=outputs)
         names = self.inputs if end is None else [blob.name for blob in self.steps[last].bottom]
-        return {name: self.blob(name).diff for name in (*names, *(diffs or ()))}
+        return ByName({name: self.blob(name).diff for name in (*names, *(diffs or ()))})
 
     def set_inputs(self, inputs: dict[str, Any]) -> None:
         """Fill every input, or none. An array with all its axes also sets the input's shape."""
@@ -129,7 +166,7 @@ class Net(Core):
 
     def copy_from(self, path: FilePath) -> None:
         """Load the weights of the layers whose names match, from a caffemodel or HDF5 file."""
-        stored.load(self, path)
+        stored.load(self, os.fsdecode(path))
 
     load_hdf5 = copy_from
 
@@ -139,11 +176,11 @@ class Net(Core):
 
     def save(self, path: FilePath) -> None:
         """Write a caffemodel."""
-        stored.save(self, path)
+        stored.save(self, os.fsdecode(path))
 
     def save_hdf5(self, path: FilePath) -> None:
         """Write the weights in Caffe's HDF5 layout."""
-        stored.save_hdf5(self, path)
+        stored.save_hdf5(self, os.fsdecode(path))
 
     def freeze(self) -> Any:
         """A copy for serving: the same `forward`, run by ONNX Runtime. Needs the [onnx] extra."""
@@ -182,15 +219,15 @@ class Net(Core):
 
     @cached_property
     def layer_dict(self) -> OrderedDict[str, Layer]:
-        return OrderedDict(zip(self._layer_names, self.layers, strict=True))
+        return ByName(zip(self._layer_names, self.layers, strict=True))
 
     @cached_property
     def top_names(self) -> OrderedDict[str, list[str]]:
-        return OrderedDict((s.name, [blob.name for blob in s.top]) for s in self.steps)
+        return ByName((s.name, [blob.name for blob in s.top]) for s in self.steps)
 
     @cached_property
     def bottom_names(self) -> OrderedDict[str, list[str]]:
-        return OrderedDict((s.name, [blob.name for blob in s.bottom]) for s in self.steps)
+        return ByName((s.name, [blob.name for blob in s.bottom]) for s in self.steps)
 
     @cached_property
     def blob_loss_weights(self) -> OrderedDict[str, float]:
