@@ -76,7 +76,7 @@ def _role(text: str) -> str | None:
 
 
 def _read(
-    source: Source, kind: type, what: str, where: str, type_problem: TypeProblem | None
+    source: Source, kind: Message, what: str, where: str, type_problem: TypeProblem | None
 ) -> Message:
     path = source_path(source)
     if path is None and not isinstance(source, str):
@@ -86,7 +86,7 @@ def _read(
                 f"found {type(source).__name__}."
             )
         if isinstance(source, kind):
-            return kind.FromString(source.SerializePartialToString())  # type: ignore[attr-defined]
+            return kind.FromString(source.SerializePartialToString())
         source = str(source)  # Another schema's numbers may differ. Its names do not.
     if path is None:
         return _parse(str(source), kind(), what, where, type_problem)

@@ -11,7 +11,7 @@ HDF5 = "an HDF5 file"
 WEIGHTS = "weights (a .caffemodel). Pass weights with -weights"
 STATE = "solver state (a .solverstate). Resume from it with -snapshot, or use its .caffemodel"
 BLOB = "a single blob (a .binaryproto), such as a mean image"
-OTHER = "binary data in another format, or damaged"
+OTHER = "cut short, damaged, or binary data in another format"
 
 _SIGNATURES = {
     rb"\Z": "empty (0 bytes). The download or the save probably failed",
@@ -44,7 +44,10 @@ def identify(data: memoryview) -> str:
     for signature, description in _SIGNATURES.items():
         if re.match(signature, head):
             return description
-    if not re.search(rb"[\x00-\x08\x0e-\x19]", re.sub(rb"(?m)^[ -~\t]*#[^\0\n]*", b"", head)):
+    # Control bytes outside comments mean binary, as does the start of wire.SIZE's tag.
+    if not re.search(
+        rb"\A\xc0|[\x00-\x08\x0e-\x19]", re.sub(rb"(?m)^[ -~\t]*#[^\0\n]*", b"", head)
+    ):
         return TEXT
     try:
         return _identify_message(data)

@@ -81,20 +81,20 @@ def _read_binary(found: list[wire.Field], path: files.PathLike) -> State:
     )
 
 
-def _read_hdf5(file: Any, path: files.PathLike) -> State:
-    if "history" not in file:
-        found = kinds.WEIGHTS if "data" in file else "an HDF5 file with no /history"
+def _read_hdf5(file: hdf5.Reader, path: files.PathLike) -> State:
+    root = file.root
+    if (group := file.find(root, "history", "Group")) is None:
+        found = kinds.WEIGHTS if "data" in root else "an HDF5 file with no /history"
         raise kinds.wrong_file(path, "solver state", found)
-    history = hdf5.read_numbered(hdf5.member(file, "history", "Group"))
+    history = file.numbered(group)
     if list(history) != list(range(len(history))):
         raise wire.DamageError("a blob is missing from /history")
-    extras = hdf5.read_array(file, _HDF5_EXTRAS).tobytes() if _HDF5_EXTRAS in file else b""
-    named = "learned_net" in file
+    extras = file.array(root, _HDF5_EXTRAS).tobytes() if _HDF5_EXTRAS in root else b""
     return State(
-        hdf5.read_array(file, "iter", "iu").item(),
-        os.fsdecode(hdf5.read_array(file, "learned_net", "SO").item()) if named else "",
+        file.array(root, "iter", "iu").item(),
+        os.fsdecode(file.array(root, "learned_net", "SO").item()) if "learned_net" in root else "",
         list(history.values()),
-        hdf5.read_array(file, "current_step", "iu").item(),
+        file.array(root, "current_step", "iu").item(),
         _decode_extras(list(wire.fields(memoryview(extras))), path),
     )
 

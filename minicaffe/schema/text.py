@@ -16,7 +16,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from minicaffe.errors import FormatError, LimitError, suggest
 from minicaffe.schema.compiled import Message, is_repeated, pb
-from minicaffe.schema.limits import MAX_LAYERS, MAX_NESTING
+from minicaffe.schema.limits import MAX_FIELDS, MAX_LAYERS, MAX_NESTING
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +46,14 @@ class Unknown(NamedTuple):
 
     offset: int
     what: str
-    choices: Any  # the names that would have been known there
+    choices: Any  # the fields (a dict) or values (a list) that would have been known there
     word: str
 
     def suggestion(self) -> str:
         """Name a near spelling. The ending that all blocks share does not make two of them near."""
         word = self.word[:80]
+        if isinstance(self.choices, list) and len(self.choices) < 8:
+            return f" (choose from {', '.join(self.choices)})"
         if not word.endswith("_param"):
             return suggest(word, self.choices)
         stems = {choice.removesuffix("_param"): choice for choice in self.choices}
@@ -88,7 +90,8 @@ def top_level_words(text: str) -> Iterator[str]:
 class Parser:
     """Reads one text into a message. `where` names the text in errors."""
 
-    def __init__(self, text: str, where: str) -> None:
+    def __init__(self, text: str, where: str, *, numbered: bool = True) -> None:
+        self._numbered = numbered
         self.text = text
         self.where = where
         self.unknown: list[Unknown] = []
@@ -109,6 +112,8 @@ class Parser:
         return self.token == token and bool(self._advance())
 
     def _place(self, offset: int) -> str:
+        if not self._numbered:
+            return self.where
         line = self.text.count("\n", 0, offset) + 1
         column = offset - self.text.rfind("\n", 0, offset)
         return f"{self.where}, line {line}, column {column}"
@@ -141,7 +146,7 @@ class Parser:
                 self._value(message, field, repeated, depth)
             if self.token in (",", ";"):
                 self._advance()
-        if message is not None and depth and not message.IsInitialized():
+        if isinstance(message, pb.ClipParameter) and not message.IsInitialized():
             missing = " and ".join(message.FindInitializationErrors())
             raise FormatError(f"{self._place(start)}: this block must give {missing}.")
         self._advance()
@@ -155,7 +160,7 @@ class Parser:
             )
         if not _NAME.fullmatch(name):
             raise self._expected("a field name")
-        if message is not None:
+        if message is not None and len(self.unknown) < MAX_FIELDS:
             what = f'unknown field "{name[:80]}" in {message.DESCRIPTOR.name}'
             self.unknown.append(Unknown(self.offset, what, _fields(message.DESCRIPTOR), name))
 
@@ -245,11 +250,9 @@ class Parser:
         return value
 
     def _enum(self, field: Any) -> int | None:
-        names = field.enum_type.values_by_name
-        if self.token in names:
-            return names[self.token].number
-        number = _integer(self.token)
-        if any(number == value.number for value in names.values()):
+        names = {value.name: value.number for value in field.enum_type.values}
+        number = names.get(self.token, _integer(self.token))
+        if number in names.values():
             return number
         if _NAME.fullmatch(self.token):
             what = f"unknown value {self.token[:80]} for {field.name}"
@@ -331,7 +334,7 @@ def set_field(message: Message, assignment: str) -> None:
         value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
     if repeated and not value.startswith("["):
         value = f"[{value}]"
-    parser = Parser(f"{name}: {value}", f'"{assignment}"')
+    parser = Parser(f"{name}: {value}", f'"{assignment}"', numbered=False)
     change = parser.parse(type(message)())
     for unknown in parser.unknown:
         raise FormatError(f'"{assignment}": {unknown.what}{unknown.suggestion()}.')

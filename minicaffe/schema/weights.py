@@ -1,8 +1,9 @@
 """Weights files: binary caffemodels of any era, and HDF5."""
 
 import logging
+import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,17 +65,15 @@ def _decode_layer(era: int, message: memoryview) -> StoredLayer:
         raise wire.DamageError(f'in layer "{name}", {error}') from None
 
 
-def _read_hdf5(file: Any, path: files.PathLike) -> list[StoredLayer]:
-    if "history" in file:
-        raise kinds.wrong_file(path, "weights", kinds.STATE)
-    if "data" not in file or hasattr(file.get("data", getclass=True), "shape"):
-        raise kinds.wrong_file(path, "weights", "an HDF5 file with no /data/<layer> groups")
-    data = hdf5.member(file, "data", "Group")
+def _read_hdf5(file: hdf5.Reader, path: files.PathLike) -> list[StoredLayer]:
+    if (data := file.find(file.root, "data", "Group")) is None:
+        found = kinds.STATE if "history" in file.root else "an HDF5 file with no /data/<layer>"
+        raise kinds.wrong_file(path, "weights", found)
     _check_count(len(data), path)
     layers = []
     for key in data:
-        group = hdf5.member(data, key, "Group")
-        arrays = hdf5.read_numbered(group)
+        group = file.member(data, key, "Group")
+        arrays = file.numbered(group)
         name = group.attrs.get("name", key)
         name = decode_name(name) if isinstance(name, bytes) else str(name)
         layers.append(StoredLayer(name, list(map(StoredBlob, arrays.values())), list(arrays)))
@@ -107,18 +106,18 @@ def write_weights_hdf5(
     renamed = set()
     with hdf5.created(path) as file:
         for title, values in {"data": layers, **({"diff": diffs} if diffs else {})}.items():
-            root = file.create_group(title, track_order=False)
+            root = file.create_group(title)
             for index, (layer, arrays) in enumerate(zip(net_param.layer, values, strict=True)):
                 if not len(arrays):
                     continue
-                key = layer.name
-                if key in ("", ".") or "/" in key or "\0" in key or key in root:
-                    key = f"{index:06} {key.replace('/', '_').replace(chr(0), '_')}"
+                key = re.sub(r"[/\0]|^\.?$", "_", layer.name)
+                if key != layer.name or key in root:
+                    key += f" #{index:06}"  # Layers of one name sort in the net's order.
                     renamed.add(layer.name)
                 group = root.create_group(key)
                 if key != layer.name:
                     group.attrs["name"] = np.bytes_(layer.name.encode())
-                hdf5.write_numbered(group, list(arrays))
+                hdf5.write_numbered(group, arrays)
     if renamed:
         log.warning(
             'Real Caffe cannot find layers named like "%s" in HDF5 weights, and would skip %d in '

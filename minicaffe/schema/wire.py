@@ -52,7 +52,7 @@ def read_file(
         if size > limit and not head:
             raise LimitError(f'"{path}" is over the limit of {limit:,} bytes for the {what}.')
         if not size:  # A pipe does not know its size.
-            return memoryview(file.read(min(limit, 2**31) if head else 0))
+            return memoryview(file.read(limit if head else 0))
         data = np.empty(min(size, limit), np.uint8).data
         return data[: file.readinto(data)]
 

@@ -5,7 +5,8 @@
 """
 
 import numpy as np
-from numba import njit as compiled
+
+from minicaffe.ops.cpu.compiler import compiled
 
 WORDS = 624
 u32, f32 = np.uint32, np.float32
@@ -74,10 +75,10 @@ def uniform(state: np.ndarray, out: np.ndarray, low: np.float32, end: np.float32
     while done < out.size:
         words = _take(state, out.size - done)
         part = out[done:]
-        dropped = np.False_
+        dropped = False
         for i in range(words.size):
             value = f32(_temper(words[i])) * f32(2.0**-32) * (end - low) + low
-            dropped |= value >= end
+            dropped |= bool(value >= end)
             part[i] = value
         kept = words.size
         if dropped:

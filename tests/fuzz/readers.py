@@ -1,0 +1,71 @@
+"""What is fuzzed. Each entry takes a scratch folder, and gives valid inputs and a reader."""
+
+from contextlib import suppress
+
+import numpy as np
+from google.protobuf import text_format
+from PIL import Image
+
+from minicaffe import schema
+from minicaffe.data.lists import read_file_list, read_image_list
+from minicaffe.errors import MinicaffeError
+from minicaffe.schema import pb
+from tests.schema import samples
+
+ARRAYS = [np.arange(6, dtype="f").reshape(2, 3), np.float32(1), np.ones(2, "f")]
+
+
+def old_blobs():
+    return [
+        pb.BlobProto(num=1, channels=1, height=1, width=2, data=[1, 2], diff=[3, 4]),
+        pb.BlobProto(shape={"dim": [2]}, double_data=[1, 2]),
+        pb.BlobProto(shape={"dim": [1, 2]}, raw_data_type="FLOAT16", raw_data=b"\0<\0@"),
+    ]
+
+
+def prototxt(folder):
+    def read(path):
+        reader = schema.read_solver if schema.is_solver(path) else schema.read_net
+        message = reader(path, type_problem=lambda name: f"no type {name}")
+        assert schema.to_text(reader(schema.to_text(message) + "\n")) == schema.to_text(message)
+
+    nets = [samples.MODERN, samples.V1, samples.V0]
+    binary = [text_format.Parse(text, pb.NetParameter()).SerializeToString() for text in nets]
+    return [*(text.encode() for text in [*nets, samples.SOLVER]), *binary], read
+
+
+def weights(folder):
+    net = pb.NetParameter(name="n", layer=[{"name": "a", "type": "T"}, {"name": "b"}])
+    schema.write_weights(folder / "seed", net, [ARRAYS, []], [ARRAYS, []])
+    old = [{"name": "v1", "blobs": old_blobs()}, {"layer": {"name": "v0", "blobs": old_blobs()}}]
+    seeds = [(folder / "seed").read_bytes(), pb.NetParameter(layers=old).SerializeToString()]
+    return seeds, schema.read_weights
+
+
+def state(folder):
+    extras = {"position": np.arange(3), "type": b"SGD", "names": np.array([b"a"]), "x": 0.5}
+    schema.write_state(folder / "seed", schema.State(7, "w.caffemodel", ARRAYS, 1, extras))
+    plain = pb.SolverState(iter=3, learned_net="w", history=old_blobs(), current_step=2)
+    return [(folder / "seed").read_bytes(), plain.SerializeToString()], schema.read_state
+
+
+def blob(folder):
+    blobs = [*old_blobs(), *map(schema.array_to_blob, ARRAYS)]
+    return [message.SerializeToString() for message in blobs], schema.read_blob
+
+
+def lists(folder):
+    def read(path):
+        with suppress(MinicaffeError):
+            read_file_list(path)
+        images = read_image_list(path)
+        assert len(images.labels) == len(images)
+        images.read(len(images) - 1)
+
+    for name in ("a.png", "b c.png"):
+        Image.new("RGB", (2, 2)).save(folder / name)
+    texts = ["a.png 0\nb c.png 1\n", "a.png\t1 0 -1\r\na.png 0.5 1e2 2\r\n\r\n", "a.png\nb c.png"]
+    return [text.encode() for text in texts], read
+
+
+READERS = {reader.__name__: reader for reader in (prototxt, weights, state, blob, lists)}
