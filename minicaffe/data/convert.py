@@ -1,0 +1,180 @@
+"""Making data sets: from an image list, from a VOCdevkit, and their mean image."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from minicaffe import files
+from minicaffe.data.arrays import Table, array_file_kind
+from minicaffe.data.batches import ListedImages, decoders
+from minicaffe.data.database import Database
+from minicaffe.data.datums import encoded_datum, raw_datum
+from minicaffe.data.hdf5_writer import write_hdf5
+from minicaffe.data.images import decode_image, encode_image
+from minicaffe.data.stores import LevelDb, Lmdb, backend_of
+from minicaffe.errors import DataError, FileError, format_shape
+from minicaffe.schema import pb
+
+T = TypeVar("T")
+Advance = Callable[[int], object]  # told how many more records are done
+
+_GROUP = 32  # images in memory at a time
+_LONGEST_KEY = 511
+_DATABASE_FILE = re.compile(
+    r"(data|lock)\.mdb|CURRENT|LOCK|LOG(\.old)?|MANIFEST-\d+|\d+\.(ldb|sst|log)"
+)
+
+
+@dataclass
+class ImageSet:
+    """The images of a list in some order, to be written to a data set."""
+
+    images: ListedImages
+    order: np.ndarray
+    advance: Advance
+
+    def _groups(self, job: Callable[[int], T]) -> Iterator[tuple[np.ndarray, list[T]]]:
+        pool = decoders()
+        for start in range(0, len(self.order), _GROUP):
+            indices = self.order[start : start + _GROUP]
+            yield indices, pool.map(job, indices)
+            self.advance(len(indices))
+
+    def _reader(self, same_size: bool) -> Callable[[int], np.ndarray]:
+        first, where = self.order[0], self.images.listing.where
+        shape = self.images.read(first).shape
+
+        def read(index: int) -> np.ndarray:
+            image = self.images.read(index)
+            if same_size and image.shape != shape:
+                raise _other_size(where(index), image.shape[:2], where(first), shape[:2])
+            return image
+
+        return read
+
+    def write_hdf5(self, path: Path, replace: bool) -> None:
+        """Bytes "data" (N, C, H, W), and float32 "label" (N,) or (N, K) if the list has labels."""
+        labels = self.images.listing.labels.astype(np.float32)
+
+        def batches() -> Iterator[dict[str, np.ndarray]]:
+            for indices, images in self._groups(self._reader(same_size=True)):
+                rows = {"data": np.stack(images).transpose(0, 3, 1, 2)}
+                if labels.size:
+                    rows["label"] = labels[indices] if labels.shape[1] > 1 else labels[indices, 0]
+                yield rows
+
+        write_hdf5(path, batches(), replace)
+
+    def write_database(
+        self, path: Path, backend: str, replace: bool, encoding: str | None, same_size: bool
+    ) -> None:
+        """Datums under Caffe's keys. An `encoding` of None stores raw pixels, "" keeps each
+        file's own format, and an extension such as "png" chooses one."""
+        if replace and path.exists() and not _is_only_a_database(path):
+            raise FileError(f'"{path}" is not just a database, so it is not replaced.')
+        images, listing = self.images, self.images.listing
+        labels, read = self._whole_labels(), self._reader(same_size)
+
+        def record(index: int) -> bytes:
+            image = read(index)
+            if encoding is None:
+                return raw_datum(image, labels[index])
+            own = os.path.splitext(listing.names[index])[1][1:].lower()
+            if not images.size[0] and _kind(encoding or own) == _kind(own):
+                data = Path(listing.path(index)).read_bytes()
+                # The file will do unless the Data layer would see other channels, or another turn.
+                if np.array_equal(decode_image(data, None), image):
+                    return encoded_datum(data, labels[index])
+            return encoded_datum(encode_image(image, encoding or own or "png"), labels[index])
+
+        def items() -> Iterator[tuple[bytes, bytes]]:
+            digits = max(8, len(str(len(listing) - 1)))
+            pairs = (pair for group in self._groups(record) for pair in zip(*group, strict=True))
+            for place, (index, value) in enumerate(pairs):
+                key = f"{place:0{digits}}_{listing.names[index]}"
+                yield os.fsencode(key)[:_LONGEST_KEY], value
+
+        with files.atomic_path(path, replace=replace) as temporary:
+            (Lmdb if backend == "lmdb" else LevelDb).write(temporary, items())
+
+    def _whole_labels(self) -> list[int]:
+        listing = self.images.listing
+        advice = "A database record holds one whole number; use -backend hdf5"
+        if listing.labels.shape[1] > 1:
+            raise DataError(f"{listing.where(0)} has {listing.labels.shape[1]} labels. {advice}.")
+        labels = listing.labels.sum(axis=1)
+        for index in np.flatnonzero((labels % 1 != 0) | (np.abs(labels) >= 2**31))[:1]:
+            raise DataError(f"{listing.where(index)} has the label {labels[index]:g}. {advice}.")
+        return labels.astype(int).tolist()
+
+
+def _kind(extension: str) -> str:
+    return extension.lower().lstrip(".").replace("jpeg", "jpg")
+
+
+def _is_only_a_database(path: Path) -> bool:
+    return path.is_dir() and all(map(_DATABASE_FILE.fullmatch, os.listdir(path)))
+
+
+def _other_size(where: str, shape: tuple, first: str, expected: tuple) -> DataError:
+    return DataError(
+        f"{where}: the image is {format_shape(shape)}, but that of {first} is "
+        f"{format_shape(expected)}. Give them one size with -resize_height and -resize_width."
+    )
+
+
+class MeanImage:
+    """The mean (C, H, W) of a database, or of the array "data" in an HDF5 or .npz file."""
+
+    def __init__(self, source: Path) -> None:
+        self._records: Table | Database
+        if backend_of(source) is None and source.is_file() and array_file_kind(source):
+            self._records = Table(source, ["data"])
+            if len(self._records.shapes[0]) > 3:
+                raise DataError(f'"data" in "{source}" has more than 4 axes, so it is not images.')
+        else:
+            self._records = Database(source)
+        self.count = self._records.count
+
+    def compute(self, advance: Advance) -> np.ndarray:
+        total = 0.0
+        for start in range(0, self.count, _GROUP):
+            count = min(_GROUP, self.count - start)
+            total += self._read(start, count).sum(axis=0, dtype=np.float64)
+            advance(count)
+        mean = np.asarray(total / self.count, np.float32)
+        return mean.reshape((1, 1, 1, *mean.shape)[-3:])
+
+    def _read(self, start: int, count: int) -> np.ndarray:
+        if isinstance(self._records, Table):
+            out = self._records.allocate(count)
+            self._records.read([(start, start + count)], out)
+            return out[0]
+        datums = self._records.take(start, count)
+        images = [datums.image(n) for n in range(count)]
+        if start == 0:
+            self._first = (datums.where(0), images[0].shape)
+        for n, image in enumerate(images):
+            if image.shape != self._first[1]:
+                raise _other_size(datums.where(n), image.shape, *self._first)
+        return np.stack(images)
+
+
+def write_mean(path: Path, mean: np.ndarray, replace: bool) -> None:
+    """A .binaryproto with num, channels, height and width, which old scripts look for."""
+    blob = pb.BlobProto(num=1, data=mean.reshape(-1).tolist())
+    blob.channels, blob.height, blob.width = mean.shape
+    with files.atomic_path(path, replace=replace) as temporary:
+        temporary.write_bytes(blob.SerializeToString())
+
+
+def write_image_list(path: Path, labels: dict[Path, list[int]], replace: bool) -> None:
+    """Absolute names, so that the list needs no root folder."""
+    lines = (f"{os.path.abspath(name)} {' '.join(map(str, row))}\n" for name, row in labels.items())
+    with files.atomic_path(path, replace=replace) as temporary:
+        temporary.write_text("".join(lines), "utf-8", "surrogateescape")

@@ -1,0 +1,109 @@
+"""Writing named arrays to HDF5, some rows at a time."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from minicaffe import files
+from minicaffe.data.arrays import array_file_kind
+from minicaffe.errors import DataError, FileError, format_shape
+
+Rows = Mapping[str, np.ndarray]
+
+_CHUNK_BYTES = 2**16
+
+
+class _QuietFile(io.FileIO):
+    """Keeps a failed write to itself, because HDF5 can crash when it learns of one."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            super().truncate(size)
+        except OSError as error:
+            self.failure = error
+        return size or 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextmanager
+def _appending(path: Path, new: bool) -> Iterator[Callable[[Rows], None]]:
+    import h5py
+
+    def append(rows: Rows) -> None:
+        for name, array in rows.items():
+            _extend(file, name, array)
+        stream.check()
+
+    with _QuietFile(path, "w+" if new else "r+") as stream:
+        with h5py.File(stream, "w" if new else "r+") as file:
+            yield append
+        stream.check()
+
+
+def _extend(file: Any, name: str, array: np.ndarray) -> None:
+    shape = array.shape[1:]
+    if not array.ndim or not prod(shape):
+        raise DataError(f'"{name}" is {format_shape(array.shape)}, which has no rows of values')
+    if name not in file:
+        chunks = (max(1, _CHUNK_BYTES // (prod(shape) * array.itemsize)), *shape)
+        file.create_dataset(name, (0, *shape), array.dtype, maxshape=(None, *shape), chunks=chunks)
+    dataset = file[name]
+    if dataset.shape[1:] != shape:
+        raise DataError(
+            f'the rows of "{name}" were {format_shape(dataset.shape[1:])}, and are now '
+            f"{format_shape(shape)}; one file holds one shape"
+        )
+    start = len(dataset)
+    dataset.resize(start + len(array), axis=0)
+    dataset[start:] = array
+
+
+def write_hdf5(path: files.PathLike, batches: Iterable[Rows], replace: bool = False) -> None:
+    """Join batches of named arrays along their first axis. The file appears whole or not at all."""
+    with files.atomic_path(path, replace=replace) as temporary, _appending(temporary, True) as add:
+        for rows in batches:
+            add(rows)
+
+
+class GrowingFile:
+    """An HDF5 file that is complete and closed between appends. It replaces an earlier HDF5
+    file at the first, but nothing else: its name comes from a model, not from the user."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._started = False
+
+    def append(self, rows: Rows) -> None:
+        path = self._path
+        if self._started and path.exists():
+            try:
+                with _appending(path, False) as add:
+                    add(rows)
+            except OSError as error:
+                raise FileError(f'Cannot write "{path}": {error.strerror or error}.') from error
+            return
+        if os.path.isfile(path) and os.path.getsize(path) and array_file_kind(path) != "hdf5":
+            raise FileError(f'"{path}" exists and is not HDF5; choose another file_name.')
+        write_hdf5(path, [rows], replace=True)
+        self._started = True

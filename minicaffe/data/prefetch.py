@@ -1,0 +1,91 @@
+"""Work done ahead on background threads, which end with their owner and survive a fork."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, Generic, TypeVar
+from weakref import WeakSet
+
+T = TypeVar("T")
+
+_prefetchers: WeakSet["Prefetcher"] = WeakSet()
+
+
+class Pool:
+    """Threads that start when first needed, and again in a forked child."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._process = 0
+
+    def submit(self, job: Callable[..., T], *arguments: Any) -> Future[T]:
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            self._executor = ThreadPoolExecutor(self.size, "minicaffe-data")
+        return self._executor.submit(job, *arguments)
+
+    def map(self, job: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Results in order. Each thread takes one run of the items, since a hand-over is dear."""
+        items = list(items)
+        length = -(-len(items) // self.size)
+        if length == len(items):
+            return list(map(job, items))
+        runs = [map(job, items[at : at + length]) for at in range(0, len(items), length)]
+        futures: list[Future[list[T]]] = [self.submit(list, run) for run in runs]
+        wait(futures)
+        return [result for future in futures for result in future.result()]
+
+
+class Prefetcher(Generic[T]):
+    """Computes `produce(key, spare)` for key, key + step, ... before it is asked to.
+
+    The result must depend only on the key, so the caller may jump anywhere and has no state to
+    save here. `spare` is None, or a result that the caller has finished with, to be overwritten.
+    With a depth of 0 there is no thread.
+    """
+
+    def __init__(self, produce: Callable[[int, T | None], T], step: int, depth: int) -> None:
+        self._produce, self._step, self._depth = produce, step, depth
+        self._pool = Pool(1)
+        self._ahead: deque[tuple[int, Future[T]]] = deque()
+        self._lent: T | None = None
+        _prefetchers.add(self)
+
+    def get(self, key: int) -> T:
+        """The result for a key, which stays as it is until the next call."""
+        spare, self._lent = self._lent, None
+        if not self._depth:
+            self._lent = self._produce(key, spare)
+            return self._lent
+        if self._ahead and self._ahead[0][0] != key:
+            self.clear()
+        while len(self._ahead) <= self._depth:
+            upcoming = key + len(self._ahead) * self._step
+            self._ahead.append((upcoming, self._pool.submit(self._produce, upcoming, spare)))
+            spare = None
+        self._lent = self._ahead.popleft()[1].result()
+        return self._lent
+
+    def clear(self) -> None:
+        """Forget what was computed ahead, and wait until the thread is idle."""
+        ahead, self._ahead = self._ahead, deque()
+        wait([future for _, future in ahead if not future.cancel()])
+
+    def _pause(self) -> None:
+        wait([future for _, future in list(self._ahead)])
+
+
+def _before_fork() -> None:
+    """A child must not inherit a reader in mid-step, or a lock that a vanished thread holds."""
+    for prefetcher in list(_prefetchers):
+        prefetcher._pause()
+
+
+def _after_fork() -> None:
+    for prefetcher in _prefetchers:
+        prefetcher._ahead = deque()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

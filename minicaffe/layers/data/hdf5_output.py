@@ -1,0 +1,38 @@
+"""HDF5Output: saving two blobs."""
+
+from pathlib import Path
+
+from minicaffe.data.hdf5_writer import GrowingFile
+from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.registry import register_layer
+
+
+@register_layer("HDF5Output")
+class HDF5Output(Builtin):
+    """Writes its bottoms as "data" and "label", with at least 4 axes. The first forward makes
+    the file and each further one adds rows, where Caffe would abort."""
+
+    bottom_count = (2, 2)
+    top_count = (0, 0)
+    replayable = False
+    backward_reads = ()
+    reads = ("hdf5_output_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        require(self.settings.file_name, "hdf5_output_param needs a file_name")
+        self._file = GrowingFile(Path(self.settings.file_name).absolute())
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        require(
+            bottom[0].shape[:1] == bottom[1].shape[:1],
+            f"{describe(bottom[0])} and {describe(bottom[1])} must have the same batch size",
+        )
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        data, label = (b.read().reshape(b.shape + (1,) * (4 - len(b.shape))) for b in bottom)
+        self._file.append({"data": data, "label": label})
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        for blob, wanted in zip(bottom, propagate_down, strict=True):
+            if wanted:
+                self.ops.fill(blob.grad)

@@ -1,0 +1,120 @@
+"""What every layer that serves records has in common."""
+
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from minicaffe.data.transform import Transform
+from minicaffe.errors import FileError, NetError, SolverError
+from minicaffe.layers.base import TRAIN, Blobs, Builtin, require
+from minicaffe.ops import Shape
+from minicaffe.schema import read_blob
+
+
+class Source(Builtin):
+    """A layer with no bottoms that serves full batches, wrapping round at the end of its data.
+
+    A batch is a function of `seeds` and `position` alone. So those are the whole state, however
+    far ahead a thread has read, and they are the same on every worker: in training, worker r
+    takes records r, r + world, ... of the records that one worker would see.
+    """
+
+    bottom_count = (0, 0)
+    top_count: tuple[int, int | None] = (1, None)
+    replayable = False
+    backward_reads = ()
+
+    shapes_are_guessed = False
+    batch_size = 0
+    position = 0
+    """The records served so far, by all the workers together."""
+    seeds: tuple[int, ...] = ()
+
+    @property
+    def record_count(self) -> int | None:
+        """The records in one pass over the data. None if there is no such thing as a pass."""
+        return None
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.batch_size = self.settings.batch_size
+        require(self.batch_size > 0, f"{self.reads[0]} needs a batch_size of at least 1")
+        shared = self.phase == TRAIN
+        self.rank, self.world = (self.context.rank, self.context.world) if shared else (0, 1)
+        try:
+            shapes = self.open(len(top))
+        except FileError as error:
+            if not self.context.dry:
+                raise
+            shapes, self.shapes_are_guessed = self.guess_shapes(), True
+            if not shapes:
+                raise NetError(
+                    "the shape of its records is unknown without the data; supply that, or put "
+                    f"an Input layer with the shape in its place. {error}"
+                ) from error
+        for blob, shape in zip(top, shapes, strict=False):
+            blob.reshape(self.batch_size, *shape)
+        if not self.context.dry:
+            self.restart()
+
+    def open(self, tops: int) -> list[Shape]:
+        """Find the data, set `seeds`, and return the shape of one record for each top."""
+        raise NotImplementedError
+
+    def guess_shapes(self) -> list[Shape]:
+        """Those shapes as far as the definition tells them, for a dry net without its data."""
+        return []
+
+    def restart(self) -> None:
+        """Follow new `seeds`."""
+
+    def batch(self) -> list[np.ndarray]:
+        """This worker's batch at `position`, an array for each top."""
+        raise NotImplementedError
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        for blob, array in zip(top, self.batch(), strict=False):
+            blob.borrow(array)
+        self.position += self.batch_size * self.world
+
+    def rewind(self) -> None:
+        """Go back to the start, so that the next `record_count` records are each record once."""
+        self.position = 0
+
+    def saved_state(self) -> dict[str, np.ndarray]:
+        values = np.array([self.position, *self.seeds], "<i8")
+        # Restoring replays the streams up to the position, so a damaged one could take for ever.
+        return {"cursor": np.append(values, zlib.crc32(values.tobytes()))}
+
+    def restore_state(self, state: dict[str, np.ndarray]) -> None:
+        values = np.asarray(state.get("cursor", ()), "<i8").reshape(-1)
+        if len(values) != len(self.seeds) + 2 or values[-1] != zlib.crc32(values[:-1].tobytes()):
+            raise SolverError(
+                "its saved position is damaged, or is that of another type of data layer; "
+                "start from the weights with -weights"
+            )
+        self.position, *seeds = values[:-1].tolist()
+        if tuple(seeds) != self.seeds:
+            self.seeds = tuple(seeds)
+            self.restart()
+
+    def source(self) -> Path:
+        require(self.settings.source, f"{self.reads[0]} needs a source")
+        return self.resolve_path(self.settings.source)
+
+    @property
+    def folder(self) -> Path | None:
+        """Where the net's file lies."""
+        return self.context.source.parent if self.context.source else None
+
+    def read_transform(self) -> Transform:
+        settings, mean = self.layer_param.transform_param, None
+        if settings.HasField("mean_file"):
+            path = self.resolve_path(settings.mean_file)
+            mean = read_blob(path) if path.exists() or not self.context.dry else None
+        return Transform(settings, self.phase == TRAIN, mean)
+
+    def draw_seed(self, needed: object = True) -> int:
+        """A seed from the net's stream. Caffe's fillers come out the same only if we take as
+        many as it does, those that it never uses included."""
+        return self.context.random.integer() if needed else 0
