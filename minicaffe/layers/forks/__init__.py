@@ -1,0 +1,1 @@
+"""Layers that public models take from forks of Caffe."""
