@@ -1,5 +1,6 @@
 """Exporting a net, and proving the result by running it beside the net."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,10 +10,12 @@ from minicaffe import files
 from minicaffe.errors import ExportError, format_shape, import_extra
 from minicaffe.export import probes
 from minicaffe.export.deploy import deploy_twin
-from minicaffe.export.model import Trace, to_model, trace
+from minicaffe.export.model import Trace, Traced, to_model, trace
 from minicaffe.export.probes import Arrays, Axis
 from minicaffe.export.session import open_session, runtime_errors
 from minicaffe.net import Net
+
+logger = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4
 """The largest relative L2 difference between a blob and its value in ONNX Runtime."""
@@ -23,6 +26,7 @@ _SENSITIVE = {
     *("ArgMax", "TopK", "NonMaxSuppression", "Floor", "Round", "Softmax", "Sigmoid", "Tanh"),
     *("Exp", "Log", "Pow", "Sqrt", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"),
 }
+_SELECTING = {"NonZero", "Compress"}
 
 
 def difference(found: np.ndarray, expected: np.ndarray) -> str | None:
@@ -66,7 +70,8 @@ class Export:
 
     def _build(self, blobs: Sequence[str], axes: list[Axis], known: Arrays) -> None:
         net = self.net
-        self.axes = trace(net, self.shapes, axes, self.serving).axes
+        first = trace(net, self.shapes, axes, self.serving)
+        self.axes = first.axes
         samples = [probes.sample(net, self.shapes, known, blobs)]
         for shapes in probes.other_shapes(net, self.shapes, self.axes) if self.axes else ():
             try:
@@ -76,7 +81,7 @@ class Export:
                 continue
         else:
             self.axes = []  # What cannot be checked is not promised.
-        dims = self._dims(blobs)
+        dims = self._dims(blobs, first.steps)
         traced = self._trace()
         self.outputs = {name: _output_name(name, traced) for name in blobs}
         self.dims = {**{self.outputs[name]: dims[name] for name in blobs}, **self._input_dims()}
@@ -103,7 +108,7 @@ class Export:
                 dims[name][axis.index] = axis.name
         return dims
 
-    def _dims(self, blobs: Sequence[str]) -> dict[str, list]:
+    def _dims(self, blobs: Sequence[str], steps: list[Traced]) -> dict[str, list]:
         """The blobs' shapes, with an axis's name, or None, for each length that changes."""
         net = self.net
         probes.reshape(net, self.shapes)
@@ -118,8 +123,8 @@ class Export:
                         first = isinstance(dims[name][index], int)
                         dims[name][index] = axis.name if follows and first else None
         unsettled: set[str] = set()  # blobs whose shapes depend on the data
-        for step in net.steps:
-            if not step.layer.static_shapes or unsettled & {blob.name for blob in step.bottom}:
+        for step, own in zip(net.steps, steps, strict=True):
+            if own.operators & _SELECTING or unsettled & {blob.name for blob in step.bottom}:
                 unsettled.update(blob.name for blob in step.top)
         return dims | {name: [None] * len(dims[name]) for name in unsettled & dims.keys()}
 
@@ -147,7 +152,7 @@ class Export:
         with runtime_errors():
             session = open_session(to_model(traced, values, {}, self.net.name), False)
             found = dict(zip(values.values(), session.run(None, inputs), strict=True))
-        probes.load(self.net, inputs)
+        probes.start_afresh(self.net, inputs)
         for index, (step, own) in enumerate(zip(self.net.steps, traced.steps, strict=True)):
             self.net.run_forward(index, index + 1)
             for blob, value in zip(step.top, own.top, strict=False):
@@ -200,6 +205,12 @@ def to_onnx(
     net's own outputs. Without `dynamic`, every shape is fixed.
     """
     twin = prepare(net, inputs, outputs, own=False)
+    for layer in probes.stateful(twin):
+        logger.warning(
+            'An ONNX model keeps no state, so layer "%s" starts every run from zeros. To carry a '
+            "sequence from one run to the next, give it expose_hidden: true.",
+            layer.layer_param.name,
+        )
     return Export(twin, list(dict.fromkeys(outputs or twin.outputs)), dynamic).model
 
 

@@ -195,6 +195,8 @@ def deploy_twin(
     context = Context(Place(CpuOps()), Random(1), net.context.source, dry=True)
     twin = Net(definition, TEST, context=context)
     twin.context.dry = False
+    for step in twin.steps:
+        step.shapes = None  # so that `reshape` now makes what a dry net does without
     originals = iter(net.steps)  # in the same order, and names may repeat
     for step in [step for step in twin.steps if step.layer.blobs]:
         original = next(s for s in originals if _identity(s) == _identity(step))

@@ -40,7 +40,8 @@ class FrozenNet:
     """A copy of a net whose weights no longer change. Several threads may call `forward`.
 
     The shapes that it was frozen with get a model of their own, which is the fastest. Other shapes
-    share a second, built and checked when first needed.
+    share a second, built and checked when first needed. ONNX Runtime cannot stop at `end`, nor
+    carry a recurrent layer's state to the next call, so those passes run on a private Net.
     """
 
     def __init__(self, net: Net, inputs: Mapping[str, Any] | None = None) -> None:
@@ -55,7 +56,9 @@ class FrozenNet:
         self._shortcuts: dict[tuple, _Plan] = {}
         self._watched = False
         self._unstored: tuple[Arrays, Arrays] = ({}, {})
-        self._plan(self.outputs, dynamic=False)
+        self._stateful = bool(probes.stateful(self._net))
+        if not self._stateful:
+            self._plan(self.outputs, dynamic=False)
 
     @property
     def blobs(self) -> OrderedDict[str, Blob]:
@@ -108,7 +111,7 @@ class FrozenNet:
                     f'a frozen net keeps no inner blobs, so it cannot start at "{start}"; '
                     "use the net that it was made from"
                 )
-            if end:
+            if end or self._stateful:
                 return {k: v.copy() for k, v in net.forward(extra, None, end, **given).items()}
             net.set_inputs(given)
             net.reshape()

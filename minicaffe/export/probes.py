@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -121,7 +121,7 @@ def sample(net: Net, shapes: Shapes, known: Arrays, blobs: Sequence[str]) -> tup
     for candidate in _candidates(shapes, known):
         inputs = {name: np.array(array, np.float32) for name, array in candidate.items()}
         try:
-            load(net, inputs)
+            start_afresh(net, inputs)
             return inputs, {name: array.copy() for name, array in net.forward(blobs).items()}
         except MinicaffeError as error:
             failure = error
@@ -129,6 +129,17 @@ def sample(net: Net, shapes: Shapes, known: Arrays, blobs: Sequence[str]) -> tup
         f"the export cannot be checked, as the net runs on none of the inputs tried ({failure}); "
         "in Python, pass real ones as `inputs`"
     )
+
+
+def stateful(net: Net) -> list[Any]:
+    """The recurrent layers that start a pass where the last one ended."""
+    return [layer for layer in net.layers if getattr(layer, "carries_state", False)]
+
+
+def start_afresh(net: Net, inputs: Arrays) -> None:
+    load(net, inputs)
+    for layer in stateful(net):
+        layer.reset()
 
 
 def load(net: Net, inputs: Arrays) -> None:

@@ -1,0 +1,107 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from minicaffe.errors import NetError
+from tests.export.nets import BODY, CLASSIFIER, DETECTOR, build, noise
+
+pytest.importorskip("onnxruntime")
+
+SHAPE = (2, 3, 10, 12)
+
+
+def assert_same(found, expected):
+    assert list(found) == list(expected)
+    for name, array in expected.items():
+        np.testing.assert_allclose(found[name], array, rtol=1e-4, atol=1e-5)
+
+
+@pytest.fixture
+def net():
+    return build(SHAPE, CLASSIFIER)
+
+
+def test_the_same_calls_give_the_same_results(net):
+    frozen = net.freeze()
+    calls = [
+        {"data": noise(*SHAPE)},
+        {"data": noise(*SHAPE, seed=1)},
+        {},
+        {"data": noise(5, 3, 10, 12)},
+        {"data": noise(5, 3, 10, 12, seed=2)[..., ::-1]},
+        {"data": noise(5, 1, 10, 12)},
+        {"data": noise(*SHAPE).astype(np.float64)},
+        {"data": noise(*SHAPE, seed=3).tolist()},
+        {"data": noise(*SHAPE, seed=4)},
+        {"blobs": ["conv1", "fc7"]},
+        {"end": "conv1"},
+        {"start": "conv1", "data": noise(*SHAPE, seed=5)},
+    ]
+    for call in calls:
+        assert_same(frozen.forward(**call), net.forward(**call))
+    many = noise(7, 3, 10, 12)
+    assert_same(frozen.forward_all(data=many), net.forward_all(data=many))
+
+
+def test_blobs_work_as_in_pycaffe(net):
+    frozen = net.freeze()
+    for seed in range(3):
+        frozen.forward(data=noise(*SHAPE, seed=seed))
+    data, prob = frozen.blobs["data"], frozen.blobs["prob"]
+    assert_same({"prob": prob.data}, net.forward(data=noise(*SHAPE, seed=2)))
+    data.reshape(1, 3, 10, 12)
+    frozen.reshape()
+    assert prob.shape == (1, 10)
+    data.data[...] = x = noise(1, 3, 10, 12)
+    frozen.forward()
+    assert_same({"prob": prob.data}, net.forward(data=x))
+
+
+@pytest.mark.parametrize("layers", [BODY, DETECTOR])
+def test_other_sizes_share_one_model(layers):
+    net = build(SHAPE, layers)
+    frozen = net.freeze()
+    for size in [*range(8, 30, 3)] * 2:
+        x = noise(1, 3, size, size + 2)
+        assert_same(frozen.forward(data=x), net.forward(data=x))
+    assert len(frozen._plans) == 2
+
+
+@pytest.mark.parametrize("settings", ["", "beta: 0.4 k: 2 local_size: 3"])
+def test_lrn_in_its_faster_form(settings):
+    layer = f'layer {{ type: "LRN" bottom: "data" top: "y" lrn_param {{ alpha: 3 {settings} }} }}'
+    net, x = build((1, 7, 3, 3), layer), noise(1, 7, 3, 3)
+    assert_same(net.freeze().forward(data=x), net.forward(data=x))
+
+
+def test_it_does_not_follow_the_net():
+    net, x = build((1, 3, 150, 150), CLASSIFIER), noise(3, 3, 150, 150)
+    frozen, expected = net.freeze(), net.forward(data=x)["prob"].copy()
+    net.params["fc7"][0].data[...] = 0
+    assert_same(frozen.forward(data=x), {"prob": expected})
+
+
+def test_threads_get_their_own_results(net):
+    frozen = net.freeze()
+    inputs = [noise(1 + seed % 3, 3, 10, 12, seed=seed) for seed in range(60)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda x: frozen.forward(data=x), inputs))
+    for x, found in zip(inputs, results, strict=True):
+        assert_same(found, net.forward(data=x))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ({"data": noise(2, 3, 20, 20)}, 'layer "fc7"'),
+        ({"image": noise(*SHAPE)}, "inputs are"),
+        ({"blobs": ["fc9"], "data": noise(*SHAPE)}, "no blob"),
+        ({"start": "fc7", "data": noise(*SHAPE)}, "no inner blobs"),
+    ],
+)
+def test_mistakes_are_explained_and_do_no_harm(net, call, message):
+    frozen = net.freeze()
+    with pytest.raises(NetError, match=message):
+        frozen.forward(**call)
+    assert_same(frozen.forward(data=noise(*SHAPE)), net.forward(data=noise(*SHAPE)))
