@@ -8,6 +8,7 @@ import argparse
 import logging
 import os
 import sys
+import traceback
 from importlib import import_module
 from types import ModuleType
 
@@ -70,13 +71,23 @@ def _run(module: ModuleType, args: argparse.Namespace, options: dict[str, str]) 
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
         return 141
-    except (MinicaffeError, OSError, MemoryError, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt) as error:
         if args.debug:
             raise
         if isinstance(error, KeyboardInterrupt):
             return 130
-        output.error(f"out of memory. {error}" if isinstance(error, MemoryError) else str(error))
+        output.error(_describe(error))
         return 1
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, MinicaffeError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"out of memory; use a smaller batch or input. {error}"
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{frame.filename}, line {frame.lineno}"
+    return f"{type(error).__name__} in {where}: {error}. --debug shows the traceback."
 
 
 def _name(word: str) -> str:

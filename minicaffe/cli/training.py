@@ -24,9 +24,9 @@ DEFAULTS = (
     *("momentum=0.9", "weight_decay=0.0005", "display=100"),
 )
 _SYNTHETIC = (
-    "This run trains on a synthetic sample, so its figures say nothing about real pictures.\n"
-    "To train on real features, add --data train.h5 --test-data val.h5: .h5 or .npz files\n"
-    'with the arrays "fc7" and "label". `minicaffe extract` makes them from pictures.'
+    "This run trains on a synthetic sample; its figures say nothing about pictures.\n"
+    "For real features, add --data train.h5 --test-data val.h5: .h5 or .npz files\n"
+    'with the arrays "fc7" and "label", which `minicaffe extract` makes.'
 )
 
 

@@ -320,9 +320,7 @@ class AdamSolver(SGDSolver):
     type = "Adam"
 
 
-_CLASSES: dict[str | None, type[Solver]] = {
-    kind.type: kind for kind in (SGDSolver, *SGDSolver.__subclasses__())
-}
+_CLASSES = {kind.type: kind for kind in [SGDSolver, *SGDSolver.__subclasses__()]}
 
 
 def get_solver(solver_file: Any, **options: Any) -> Solver:
