@@ -68,6 +68,8 @@ class Builder:
         try:
             step = self._wire(create_layer(spec, self.context), spec)
             step.layer.setup(step.inputs, step.top)
+            for index in step.copied:  # A top that `setup` reshaped is the bottom too.
+                step.top[index].reshape(*step.inputs[index].shape)
             self._adopt_parameters(step)
         except FAULTS as error:
             blame(error, spec, self.context)
