@@ -9,7 +9,8 @@ Each check's name ends the test's id, so `-k gradient` selects one:
     recording  values and gradients against real Caffe's, in recordings/<module>.npz beside the
                module. `python -m tests.record tests/layers/test_x.py` writes that file.
     formula    the tops against `expected`, in place of a recording
-    in_place   the same numbers with the first top named like the first bottom
+    in_place   the same numbers with the first top named like the first bottom, or a refusal if
+               the two differ in shape
     unfused    the same numbers with `fused=False`, for cases of several layers
     torch      the same numbers on the PyTorch provider, on MINICAFFE_TEST_DEVICE (default "cpu")
     onnx       the export builds and verifies, in the TEST phase and for layers with a mapping
@@ -34,6 +35,7 @@ from minicaffe.compare import recorder
 from minicaffe.compare.measure import measure
 from minicaffe.compare.seeding import drawn, param_recipes
 from minicaffe.compare.sides import Name, Ours
+from minicaffe.errors import NetError
 from minicaffe.layers.base import TEST, TRAIN, Layer
 from minicaffe.ops.cpu import CpuOps
 
@@ -231,12 +233,12 @@ def check_formula(case):
 
 def check_in_place(case):
     plain, bottom, top = case.run(), next(iter(case.inputs)), case.top_names[0]
-    if (
-        plain[Name("blob", top)].shape != case.arrays[bottom].shape
-        or not plain[Name("blob", top)].ndim
-    ):
-        pytest.skip("the top has another shape")
-    results = replace(case, tops=[bottom, *case.top_names[1:]]).run()
+    try:
+        results = replace(case, tops=[bottom, *case.top_names[1:]]).run()
+    except NetError as error:
+        assert plain[Name("blob", top)].shape != case.arrays[bottom].shape, error
+        assert "in place" in str(error)
+        return
     results[Name("blob", top)] = results[Name("blob", bottom)]
     assert_close(results, plain)
 

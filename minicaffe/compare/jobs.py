@@ -113,7 +113,10 @@ def make_job(
     if model.solver:
         return {**job, "solver": to_text(model.solver), "steps": steps}
     reused = {step.top[index] for step in net.steps for index in step.in_place}
-    job["trace"] = {step.name: top.name for step in net.steps for top in step.top if top in reused}
+    job["trace"] = {
+        "forward": {s.name: blob.name for s in net.steps for blob in s.top if blob in reused},
+        "backward": {s.name: blob.name for s in net.steps for blob in s.bottom if blob in reused},
+    }
     statistics = [each for each in net.learnables if not (each.lr_mult or each.blob.shape[1:])]
     job["state"] = sorted({each.step.name for each in statistics if each.step.layer.phase == TRAIN})
     if backward and not net.losses:

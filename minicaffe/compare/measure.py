@@ -10,6 +10,7 @@ from minicaffe.compare.sides import Name
 from minicaffe.ops import Shape
 
 TOLERANCE = 1e-4
+TRACES = ("forward", "backward")
 _BLOCK = 1 << 16
 _NOISE = 1e-4
 
@@ -67,5 +68,5 @@ def measure_all(
         weights = rows.get(name._replace(position=0), row)
         if name.kind in ("param_diff", "update") and row.norm < _NOISE * weights.norm:
             row.relative = row.error / weights.norm
-    missing = [name for name in theirs if name not in rows and name.kind != "trace"]
+    missing = [name for name in theirs if name not in rows and name.kind not in TRACES]
     return [*rows.values(), *(Row(name, None, theirs[name].shape) for name in missing)]

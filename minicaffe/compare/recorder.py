@@ -14,7 +14,7 @@ that the model's data paths start from. WEIGHTS says where the weights files are
 #   phase, level, stages, seed, weights (paths), steps (of the solver), backward
 #   inputs, diffs  {blob: recipe};  params  {layer: [recipe or None, ...]}
 #   state  the layers whose blobs a forward pass may change
-#   trace  {layer: blob} for blobs that a later layer overwrites in place
+#   trace  {direction: {layer: blob}}, to sample blobs that are then overwritten in place
 # A recipe is an array, or {"draw": method of RandomState, "args": [...], "seed": n}, with a
 # "shape" if the blob is to be reshaped. Results are named (kind, blob or layer, index, step).
 
@@ -91,16 +91,23 @@ def parameters(net, kind, attribute, step=0, only=None):
                 yield (kind, name, index, step), getattr(blob, attribute)
 
 
+def run_pass(net, job, direction):
+    """Run forward or backward. To trace, go layer by layer and yield samples of the blobs."""
+    if not job.get("trace"):
+        getattr(net, direction)()
+        return
+    names, watched = list(net._layer_names), dict(items(job["trace"], direction))
+    for index in range(len(names))[:: 1 if direction == "forward" else -1]:
+        getattr(net, "_" + direction)(index, index)
+        if names[index] in watched:
+            blob = net.blobs[native(watched[names[index]])]
+            values = (blob.data if direction == "forward" else blob.diff).ravel()
+            yield (direction, names[index], 0, 0), values[:: (values.size // SAMPLE) | 1]
+
+
 def net_results(net, job):
-    trace = dict(items(job, "trace"))
-    if trace:
-        for index, name in enumerate(net._layer_names):
-            net._forward(index, index)
-            if name in trace:
-                values = net.blobs[native(trace[name])].data.ravel()
-                yield ("trace", name, 0, 0), values[:: (values.size // SAMPLE) | 1]
-    else:
-        net.forward()
+    for result in run_pass(net, job, "forward"):
+        yield result
     for name, blob in net.blobs.items():
         yield ("blob", name, 0, 0), blob.data
     for result in parameters(net, "param", "data", only=[native(n) for n in job.get("state", ())]):
@@ -108,7 +115,8 @@ def net_results(net, job):
     if job.get("backward"):
         for name, recipe in items(job, "diffs"):
             fill(net.blobs[name].diff, recipe)
-        net.backward()
+        for result in run_pass(net, job, "backward"):
+            yield result
         for name, blob in net.blobs.items():
             yield ("diff", name, 0, 0), blob.diff
         for result in parameters(net, "param_diff", "diff"):

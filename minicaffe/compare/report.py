@@ -1,7 +1,6 @@
 """Running a job against a recording, and finding the layer where the two sides part."""
 
 from dataclasses import dataclass
-from itertools import takewhile
 
 from minicaffe.compare.measure import TOLERANCE, Row, measure, measure_all
 from minicaffe.compare.sides import Job, Name, Ours, Recording
@@ -46,8 +45,9 @@ def compare(job: Job, recording: Recording, tolerance: float = TOLERANCE) -> Rep
     if row is None:
         return Report(rows, tolerance, None)
     index = makers.get((row.name.kind, row.name.name))
-    if row.name.kind == "blob" and row.name.name in job["trace"].values():
-        index = _first_writer(job, recording, row.name.name, tolerance, index)
+    if index is not None and job.get("trace"):
+        direction = "backward" if row.name.kind in ("diff", "param_diff") else "forward"
+        index = _first_in_place(job, recording, tolerance, direction, index)
     layer, kind = (None, None) if index is None else layers[index][:2]
     return Report(rows, tolerance, Difference(row, layer, kind))
 
@@ -63,16 +63,16 @@ def _makers(job: Job) -> dict[tuple[str, str], int]:
     return makers
 
 
-def _first_writer(
-    job: Job, recording: Recording, blob: str, tolerance: float, default: int | None
-) -> int | None:
-    """Of the layers that write one blob in place, the first after which it differs."""
+def _first_in_place(
+    job: Job, recording: Recording, tolerance: float, direction: str, suspect: int
+) -> int:
+    """The suspect, unless a layer that runs before it wrote a wrong blob, since overwritten."""
     names = [layer[0] for layer in job["layers"]]
-    for name, values in takewhile(lambda item: item[0].kind == "trace", Ours().results(job)):
-        wanted = job["trace"][name.name] == blob and name in recording
-        if wanted and measure(name, values, recording[name]).relative > tolerance:
-            return names.index(name.name)
-    return default
+    for name, values in Ours().results(job):
+        traced = name.kind == direction and name in recording
+        if traced and measure(name, values, recording[name]).relative > tolerance:
+            return (min if direction == "forward" else max)(suspect, names.index(name.name))
+    return suspect
 
 
 def label(name: Name) -> str:

@@ -99,7 +99,7 @@ def test_a_wrong_gradient_is_blamed_on_the_last_layer_to_have_it(command):
     status, text = command("net.prototxt --reference reference.npz --json")
     report = json.loads(text)
     assert status == 1 and not report["match"]
-    assert report["first_difference"]["name"] == "a"
+    assert report["first_difference"]["layer"] == "fc"
     assert report["first_difference"]["relative"] == pytest.approx(0.5)
     assert all(row["match"] for row in report["rows"] if row["kind"] == "blob")
 
