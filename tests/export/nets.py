@@ -40,7 +40,8 @@ layer { name: "priors" type: "PriorBox" bottom: "loc" bottom: "data" top: "prior
         prior_box_param { min_size: 7 variance: [0.1, 0.1, 0.2, 0.2] } }
 layer { name: "boxes" type: "DetectionOutput" bottom: "loc_f" bottom: "sure_f" bottom: "priors"
         top: "boxes" detection_output_param {
-          num_classes: 3 background_label_id: 0 code_type: CENTER_SIZE keep_top_k: 20
+          num_classes: 3 background_label_id: 0 share_location: true code_type: CENTER_SIZE
+          keep_top_k: 20
           confidence_threshold: 0.4 nms_param { nms_threshold: 0.45 top_k: 10 } } }
 """
 

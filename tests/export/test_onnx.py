@@ -37,7 +37,8 @@ def test_inputs_that_must_match_share_their_axes():
     net = minicaffe.Net("""
         layer { type: "Input" top: "a" top: "b" input_param { shape { dim: [1, 2, 3, 4] } } }
         layer { type: "Eltwise" bottom: "a" bottom: "b" top: "sum" }""")
-    assert dims(to_onnx(net).graph.input) == dict.fromkeys("ab", ["batch", 2, "height", "width"])
+    shape = ["batch", 2, "height", "width"]
+    assert dims(to_onnx(net).graph.input) == {"a": shape, "b": shape}
 
 
 def test_the_net_is_left_as_it_was():
