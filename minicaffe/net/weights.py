@@ -94,7 +94,7 @@ def share(net: Core, other: Core) -> None:
                 _check_shape(step, slot, owner.shape, False, where)
                 owners[step.layer.blobs[slot].data_memory] = owner
 
-    changed = any(memory is not owner.data_memory for memory, owner in owners.items())
+    repeat = owners and all(memory is owner.data_memory for memory, owner in owners.items())
     left = []
     for step in net.steps:
         if any(blob.data_memory not in owners for blob in step.layer.blobs):
@@ -102,7 +102,7 @@ def share(net: Core, other: Core) -> None:
         for blob in step.layer.blobs:
             blob.share_data(owners.get(blob.data_memory, blob))
     _mark_trained(net, _trained_blobs(other))
-    if changed and (left := sorted(set(left).intersection(_lacking(net)))):
+    if not repeat and (left := sorted(set(left).intersection(_lacking(net)))):
         logger.warning(
             "These layers are not in %s and keep their fillers: %s.", where, _listed(left)
         )
@@ -209,7 +209,7 @@ def _check_shape(step: Step, slot: int, found: Sequence[int], legacy: bool, wher
     if found == ((1,) * (4 - len(shape)) + shape if legacy else shape):
         return
     # Forks that share a layer disagree on the axes of size 1 in its blobs.
-    if getattr(step.layer, "loose_weight_shapes", False) and _squeezed(found) == _squeezed(shape):
+    if step.layer.loose_weight_shapes and _squeezed(found) == _squeezed(shape):
         return
     raise WeightsError(
         f'Blob {slot} of layer "{step.name}" ({step.type}) has shape {format_shape(shape)} in the '

@@ -94,7 +94,9 @@ def _read(
     found = kinds.identify(data)
     if found == kinds.WEIGHTS and what == "net":
         return _read_binary_net(wire.read_file(path, what), where)
-    if found != kinds.TEXT:
+    # A prototxt with a stray control character goes to the parser, which says where it is.
+    stray = found == kinds.OTHER and _role(files.decode(bytes(data[: 2**16])))
+    if found != kinds.TEXT and not stray:
         raise kinds.wrong_file(path, f"a {what} definition", found)
     return _parse(files.decode(bytes(data)), kind(), what, where, type_problem, len(data))
 

@@ -7,6 +7,7 @@ from google.protobuf import text_format
 from PIL import Image
 
 from minicaffe import schema
+from minicaffe.data.datums import Datums, encoded_datum, raw_datum
 from minicaffe.data.lists import read_file_list, read_image_list
 from minicaffe.errors import MinicaffeError
 from minicaffe.schema import pb
@@ -54,6 +55,21 @@ def blob(folder):
     return [message.SerializeToString() for message in blobs], schema.read_blob
 
 
+def datums(folder):
+    def read(path):
+        batch = Datums([path.read_bytes()] * 2, "record {}".format)
+        batch.alike()
+        assert np.array_equal(batch.image(0), batch.image(1), equal_nan=True)
+
+    pixels = np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
+    floats = pb.Datum(channels=3, height=1, width=1, float_data=[1, 2, 3], label=-1)
+    seeds = [raw_datum(pixels, 1), floats.SerializeToString()]
+    for name in ("seed.png", "seed.jpg"):
+        Image.fromarray(pixels).save(folder / name)
+        seeds.append(encoded_datum((folder / name).read_bytes(), 2))
+    return seeds, read
+
+
 def lists(folder):
     def read(path):
         with suppress(MinicaffeError):
@@ -68,4 +84,4 @@ def lists(folder):
     return [text.encode() for text in texts], read
 
 
-READERS = {reader.__name__: reader for reader in (prototxt, weights, state, blob, lists)}
+READERS = {reader.__name__: reader for reader in (prototxt, weights, state, blob, datums, lists)}

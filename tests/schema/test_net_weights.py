@@ -45,6 +45,12 @@ def test_round_trip(save, path, caplog):
     assert values(first) == values(second) and not second.untrained and not caplog.text
 
 
+def test_a_caffemodel_is_a_net_too(path):
+    first = chain("a", "b")
+    first.save(path)
+    assert values(Net(path, TEST)) == values(first)
+
+
 def test_stored_diffs_are_loaded(path):
     first, second = chain("a"), chain("a")
     first.params["a"][1].diff = 4

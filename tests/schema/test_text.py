@@ -120,6 +120,7 @@ def test_files_as_people_save_them(save, tmp_path):
     ("content", "message"),
     [
         (b"", "empty"),
+        (b"layer {\n\0}", r"line 2, column 1: .* found '\\x00'"),
         (MODERN.encode("utf-16"), "Save it as UTF-8"),
         (b"\n\n<!DOCTYPE html>", "HTML page"),
         ("layer { name: \u201ca\u201d }".encode("cp1252"), "curly quote"),
