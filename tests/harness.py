@@ -239,7 +239,9 @@ def check_in_place(case):
         assert plain[Name("blob", top)].shape != case.arrays[bottom].shape, error
         assert "in place" in str(error)
         return
-    results[Name("blob", top)] = results[Name("blob", bottom)]
+    results[Name("blob", top)] = results[Name("blob", bottom)].reshape(
+        plain[Name("blob", top)].shape
+    )
     assert_close(results, plain)
 
 

@@ -165,6 +165,6 @@ def draw(rng):
     if kind == "chain":
         layers = [NORM, *rng.choice([RELU, fields("PReLU"), SCALE], rng.integers(3))]
         options = {"phase": int(rng.integers(2)), "equivalent": chain(layers, False)}
-        return Case("chain", chain(layers, rng.integers(2)), {"x": (8, *shape[1:])}, **options)
+        return Case("chain", chain(layers, rng.integers(2)), {"x": (8, *shape[1:4])}, **options)
     operand = [shape[axis : axis + count]] * rng.integers(2)
     return single(kind, "random", f"axis: {axis} num_axes: {count}", shape, *operand)
