@@ -36,6 +36,8 @@ class Memory:
     def _mark(self, latest: str) -> None:
         self.latest = latest
         self.views.clear()
+        if self.device is not None:
+            self.place.outdated.add(self)
 
     def reserve(self, count: int) -> None:
         if count > self.capacity:
@@ -72,18 +74,25 @@ class Memory:
         else:
             if self.device is None:
                 self.device = ops.zeros((self.capacity,))
+            self.synchronize()
             flat = self.device
-            if self.latest == "loan":
-                ops.upload(self.loan, flat[: self.loan.size])
-            elif self.latest == "zero":
-                ops.fill(flat)
-            elif self.latest == "host" and self.host is not None:
-                ops.upload(self.host, flat)
-            self.latest = "device"
         if len(self.views) > 8:
             self.views.clear()
         view = self.views[shape] = flat[: prod(shape)].reshape(shape)
         return view
+
+    def synchronize(self) -> None:
+        """Make the device's copy, if there is one, the current one."""
+        if self.device is None:
+            return
+        ops = self.place.ops
+        if self.latest == "loan":
+            ops.upload(self.loan, self.device[: self.loan.size])
+        elif self.latest == "zero":
+            ops.fill(self.device)
+        elif self.latest == "host" and self.host is not None:
+            ops.upload(self.host, self.device)
+        self.latest = "device"
 
     def borrow(self, array: np.ndarray) -> None:
         self.loan = np.ascontiguousarray(array, self.place.ops.dtype).reshape(-1)
@@ -151,6 +160,7 @@ class Blob:
                 f"{described}; the limits are {MAX_COUNT:,} elements and {MAX_AXES} axes"
             )
         self.shape, self.count = shape, count
+        self.place.epoch += 1
         self.data_memory.reserve(count)
         self.diff_memory.reserve(count)
 
@@ -202,9 +212,11 @@ class Blob:
         return self.grad, not fresh
 
     def share_data(self, other: "Blob") -> None:
+        self.place.epoch += self.data_memory is not other.data_memory
         self.data_memory = other.data_memory
 
     def share_diff(self, other: "Blob") -> None:
+        self.place.epoch += self.diff_memory is not other.diff_memory
         self.diff_memory = other.diff_memory
 
     def axis(self, axis: int) -> int:

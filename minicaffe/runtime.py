@@ -23,12 +23,21 @@ class Place:
     def __init__(self, ops: Ops) -> None:
         self.ops = ops
         self.residents: WeakSet[Any] = WeakSet()
+        self.outdated: WeakSet[Any] = WeakSet()  # those whose device copy is behind
+        self.epoch = 0
+        """Rises whenever recorded operations could have the wrong shapes or addresses."""
+
+    def flush(self) -> None:
+        """Bring every device copy up to date."""
+        while self.outdated:
+            self.outdated.pop().synchronize()
 
     def move_to(self, ops: Ops) -> None:
         if ops is not self.ops:
             for memory in list(self.residents):
                 memory.evict()
             self.ops = ops
+            self.epoch += 1
 
 
 CPU = CpuOps()

@@ -1,7 +1,9 @@
 """A built net and its passes. `Net` adds pycaffe's calling conventions on top."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from minicaffe.blob import Blob
 from minicaffe.errors import MinicaffeError
@@ -14,6 +16,14 @@ from minicaffe.net.step import Step
 from minicaffe.schema import Message
 
 Hook = Callable[[int], object]
+
+
+class Call(NamedTuple):
+    """A piece of a pass. `replayable` is as for a layer."""
+
+    run: Callable[[], object]
+    replayable: bool = False
+    steps: Sequence[Step] = ()
 
 
 class Core:
@@ -65,8 +75,9 @@ class Core:
         plan_rescues(self.steps)
         self._claim_diffs()
         self._ops = context.place.ops
-        self._plans: dict[tuple[int, int], list[Unit]] = {}
-        self._hooks: dict[str, list[Hook]] = {}
+        self._units: dict[tuple[int, int], list[Unit]] = {}
+        self._calls: dict[tuple[str, int, int | None], list[Call]] = {}
+        self.hooks: dict[str, list[Hook]] = {}
         for _, blob, weight in self.losses:
             if not context.dry:
                 blob.diff = weight
@@ -81,7 +92,8 @@ class Core:
                 except MinicaffeError as error:
                     step.fail(error)
 
-    def _follow_mode(self) -> None:
+    def follow_mode(self) -> None:
+        """Hand the layers the current provider, if it has changed."""
         if self._ops is not self.context.place.ops:
             self._ops = self.context.place.ops
             for step in self.steps:
@@ -90,52 +102,62 @@ class Core:
     def units(self, start: int = 0, stop: int | None = None) -> list[Unit]:
         """steps[start:stop], grouped as they run."""
         key = (start, len(self.steps) if stop is None else stop)
-        if key not in self._plans:
+        if key not in self._units:
             steps = self.steps[start:stop]
-            self._plans[key] = fuse(steps) if self.fused else list(steps)
-        return self._plans[key]
+            self._units[key] = fuse(steps) if self.fused and not self.hooks else list(steps)
+        return self._units[key]
 
     def reshape(self) -> None:
         """Carry changed input shapes through the net, without computing anything."""
-        self._follow_mode()
+        self.follow_mode()
         for step in self.steps:
             step.reshape()
 
+    def calls(self, direction: str, start: int = 0, stop: int | None = None) -> list[Call]:
+        """The "forward" or "backward" pass over steps[start:stop], piece by piece."""
+        key = (direction, start, stop)
+        if key not in self._calls:
+            self._calls[key] = list(self._plan(direction, start, stop))
+        return self._calls[key]
+
+    def _plan(self, direction: str, start: int, stop: int | None) -> Iterator[Call]:
+        units = self.units(start, stop)
+        for index, unit in list(enumerate(units, start))[:: 1 if direction == "forward" else -1]:
+            steps = unit.steps
+            for hook in self.hooks.get(f"before_{direction}", ()):
+                yield Call(partial(hook, index))
+            if direction == "forward" or any(step.runs_backward for step in steps):
+                yield Call(getattr(unit, direction), all(s.layer.replayable for s in steps), steps)
+            for hook in self.hooks.get(f"after_{direction}", ()):
+                yield Call(partial(hook, index))
+
+    def add_hook(self, moment: str, hook: Hook) -> None:
+        self.hooks.setdefault(moment, []).append(hook)
+        self._units.clear()
+        self._calls.clear()
+
     def run_forward(self, start: int = 0, stop: int | None = None) -> None:
         """Run steps[start:stop]."""
-        self._follow_mode()
-        if self._hooks:
-            self._run_hooked("forward", range(len(self.steps))[start:stop])
-            return
-        for unit in self.units(start, stop):
-            unit.forward()
+        self.follow_mode()
+        for call in self.calls("forward", start, stop):
+            call.run()
 
     def run_backward(
         self, start: int = 0, stop: int | None = None, given: Container[str] = ()
     ) -> None:
         """Run steps[start:stop] backward. `given` names losses whose diffs the caller has set."""
-        self._follow_mode()
-        indices = range(len(self.steps))[start:stop]
+        self.follow_mode()
+        self.seed_losses(range(len(self.steps))[start:stop], given)
+        for call in self.calls("backward", start, stop):
+            call.run()
+
+    def seed_losses(self, indices: range | None = None, given: Container[str] = ()) -> None:
+        """Put the loss weights in their blobs' diffs, which growth or a pass may have cleared."""
         for index, blob, weight in self.losses:
             # A loss layer's diff keeps its weight from set-up, and users may change it there.
-            step = self.steps[index]
-            lasting = blob.shape == () and not step.in_place
-            if index in indices and not lasting and blob.name not in given:
+            lasting = blob.shape == () and not self.steps[index].in_place
+            if not lasting and (indices is None or index in indices) and blob.name not in given:
                 self._ops.fill(blob.grad, weight)
-        if self._hooks:
-            self._run_hooked("backward", indices[::-1])
-            return
-        for unit in reversed(self.units(start, stop)):
-            unit.backward()
-
-    def _run_hooked(self, direction: str, indices: range) -> None:
-        for index in indices:
-            for hook in self._hooks.get(f"before_{direction}", ()):
-                hook(index)
-            step: Step = self.steps[index]
-            getattr(step, direction)()
-            for hook in self._hooks.get(f"after_{direction}", ()):
-                hook(index)
 
     def loss(self, start: int = 0, stop: int | None = None) -> float:
         """The weighted sum of the loss blobs, as the last forward pass left them."""

@@ -12,6 +12,9 @@ from minicaffe.net.step import FAULTS, Step
 class Unit(Protocol):
     """A step, or several that run together."""
 
+    @property
+    def steps(self) -> list[Step]: ...
+
     def forward(self) -> None: ...
 
     def backward(self) -> None: ...

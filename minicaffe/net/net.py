@@ -18,7 +18,7 @@ from minicaffe.net import weights as stored
 from minicaffe.net.core import Core, Hook
 from minicaffe.schema import read_net, source_path
 
-FilePath = str | os.PathLike[str]
+FilePath = str | bytes | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 
 
@@ -206,16 +206,16 @@ class Net(Core):
 
     def before_forward(self, hook: Hook) -> None:
         """Call `hook(index)` before each layer's forward. Hooks switch fusion off."""
-        self._hooks.setdefault("before_forward", []).append(hook)
+        self.add_hook("before_forward", hook)
 
     def after_forward(self, hook: Hook) -> None:
-        self._hooks.setdefault("after_forward", []).append(hook)
+        self.add_hook("after_forward", hook)
 
     def before_backward(self, hook: Hook) -> None:
-        self._hooks.setdefault("before_backward", []).append(hook)
+        self.add_hook("before_backward", hook)
 
     def after_backward(self, hook: Hook) -> None:
-        self._hooks.setdefault("after_backward", []).append(hook)
+        self.add_hook("after_backward", hook)
 
     @cached_property
     def layer_dict(self) -> OrderedDict[str, Layer]:

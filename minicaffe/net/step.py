@@ -53,6 +53,11 @@ class Step:
         self.watched = self.bottom + self.top
         self.seen = {"bottom": self.inputs, "top": self.top}  # what backward is shown
 
+    @property
+    def steps(self) -> list["Step"]:
+        """A step is also a unit of one."""
+        return [self]
+
     def fail(self, error: BaseException) -> NoReturn:
         blame(error, self.layer_param, self.context)
 

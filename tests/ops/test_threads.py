@@ -1,0 +1,86 @@
+"""The thread pool under users' threads and processes, and what compiles when."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from minicaffe import Net
+from minicaffe.ops.cpu import compiler
+
+NET = """
+input: "x" input_shape { dim: [4, 16, 30, 30] } force_backward: true
+layer { name: "a" type: "Convolution" bottom: "x" top: "a"
+        convolution_param { num_output: 32 kernel_size: 3 weight_filler { type: "xavier" } } }
+layer { name: "p" type: "PReLU" bottom: "a" top: "a" }
+layer { name: "m" type: "Pooling" bottom: "a" top: "m" pooling_param { kernel_size: 2 stride: 2 } }
+layer { name: "b" type: "Convolution" bottom: "m" top: "b"
+        convolution_param { num_output: 2 kernel_size: 1 weight_filler { type: "xavier" } } }
+layer { name: "y" type: "Softmax" bottom: "b" top: "y" }
+"""
+
+SCRIPT = f"""
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+import minicaffe
+
+def build():
+    minicaffe.set_random_seed(1)
+    return minicaffe.Net({NET!r})
+
+def passes(net):
+    x = np.random.default_rng(0).standard_normal((4, 16, 30, 30))
+    for _ in range(30):
+        net.backward(y=net.forward(x=x)["y"])
+    return net.blobs["y"].data.tobytes() + net.params["a"][0].diff.tobytes()
+
+def fresh(_):
+    return passes(build())
+
+expected = fresh(0)
+"""
+
+
+def run(more, **environment):
+    environment = {**os.environ, "MINICAFFE_THREADS": "3", **environment}
+    subprocess.run([sys.executable, "-c", SCRIPT + more], env=environment, check=True, timeout=300)
+
+
+def test_nets_in_python_threads_repeat_bit_for_bit():
+    run("assert set(ThreadPoolExecutor(3).map(passes, [build() for _ in range(3)])) == {expected}")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_run_a_net():
+    pool = "with multiprocessing.get_context('fork').Pool(2) as pool: "
+    run(pool + "assert set(pool.map(fresh, range(2))) == {expected}")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_the_thread_count_follows_the_allowed_cpus_and_blas_is_left_alone():
+    code = """
+import os, numpy, threadpoolctl
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+def blas():
+    return [i["num_threads"] for i in threadpoolctl.threadpool_info() if "numpy" in i["filepath"]]
+before = blas()
+import minicaffe
+assert minicaffe.get_num_threads() == 1
+minicaffe.set_num_threads(5)
+minicaffe.Net(%r).forward()
+assert (minicaffe.get_num_threads(), blas()) == (5, before)
+"""
+    environment = {**os.environ, "MINICAFFE_THREADS": ""}
+    subprocess.run([sys.executable, "-c", code % NET], env=environment, check=True)
+
+
+def test_new_input_sizes_compile_nothing():
+    net = Net(NET)
+    net.forward()
+    compiled = compiler._compile.cache_info().currsize
+    for size in (200, 131, 57, 30, 19, 12, 7, 4):
+        net.forward(x=np.zeros((1, 16, size, size + size // 5)))
+    assert compiler._compile.cache_info().currsize == compiled
