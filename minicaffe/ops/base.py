@@ -38,6 +38,7 @@ class Ops(ABC):
 
     def __init__(self, dtype: Any = np.float32) -> None:
         self.dtype = np.dtype(dtype)
+        self.postpone: Callable[[Array, Callable[[], Exception]], None] | None = None
 
     @abstractmethod
     def zeros(self, shape: Shape) -> Array:
@@ -132,10 +133,19 @@ class Ops(ABC):
     def check(self, faults: Array, explain: Callable[[], Exception]) -> None:
         """Raise what `explain` returns if `faults`, an array of one element, is not 0.
 
-        A device may put the test off, so whatever follows must be safe on faulty values.
+        A solver on a device puts the test off, so whatever follows must be safe on faulty values.
         """
-        if faults.item() != 0:
+        if self.postpone:
+            self.postpone(faults, explain)
+        elif faults.item() != 0:
             raise explain()
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        """Capture the operations of `work` without running them, and return a function that does.
+
+        A provider that cannot returns None, and does not call `work`.
+        """
+        return None
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the work that has been queued."""

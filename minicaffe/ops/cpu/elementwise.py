@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minicaffe.ops.broadcast import Axis, merged_axes
 from minicaffe.ops.cpu.compiler import Launch
 from minicaffe.ops.cpu.simd import (
     Int,
@@ -114,24 +115,6 @@ def _transpose(task: Int, _: Pointer, x: Pointer, out: Pointer, p: _Turn) -> Non
 
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype]  # shape, strides in bytes, type
-Axis = tuple[int, tuple[int, ...]]  # length, and each array's stride in elements
-
-
-def _axes(arrays: list[Layout]) -> list[Axis]:
-    """The axes of the broadcast shape, with neighbours merged where every array allows it."""
-    shape = np.broadcast_shapes(*(array[0] for array in arrays))
-    axes: list[Axis] = []
-    for back in range(len(shape), 0, -1):
-        length = shape[-back]
-        strides = tuple(
-            steps[-back] // dtype.itemsize if len(own) >= back and own[-back] > 1 else 0
-            for own, steps, dtype in arrays
-        )
-        if axes and axes[-1][1] == tuple(stride * length for stride in strides):
-            axes[-1] = (axes[-1][0] * length, strides)
-        elif length != 1:
-            axes.append((length, strides))
-    return axes
 
 
 def _transposition(axes: list[Axis], dtype: np.dtype, threads: int) -> Launch | None:
@@ -173,7 +156,9 @@ def _plan(
     arrays = [layout for layout in layouts if layout]
     dtype, inputs = arrays[-1][2], len(arrays) - sum(counts[1:])
     reduced = range(inputs + counts[1], len(arrays))
-    axes = _axes(arrays)
+    axes = merged_axes(
+        [(own, tuple(s // dtype.itemsize for s in steps)) for own, steps, _ in arrays]
+    )
     if len(program.results) != sum(counts[1:]) or any(array[2] != dtype for array in arrays):
         raise TypeError("map needs one array for each result, and one element type throughout")
     size = prod(length for length, _ in axes)

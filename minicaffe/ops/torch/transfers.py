@@ -1,0 +1,52 @@
+"""Getting host arrays onto a device without stalling it."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+
+
+class Uploader:
+    """Copies through pinned memory, so the host can prepare a batch while the last is computed.
+
+    A slice of a read-only array is a batch of a data set held in memory. If there is room, the
+    whole array moves to the device once, and later batches never cross the bus.
+    """
+
+    def __init__(self, device: Any) -> None:
+        self.device, self.cuda = device, device.type == "cuda"
+        self.room = (
+            torch.cuda.get_device_properties(device).total_memory // 8 if self.cuda else 2**30
+        )
+        self.resident: dict[int, Any] = {}
+
+    def __call__(self, host: np.ndarray, out: Any) -> None:
+        whole = host.base
+        if (
+            isinstance(whole, np.ndarray)
+            and not whole.flags.writeable
+            and whole.flags.owndata
+            and whole.flags.c_contiguous
+            and host.flags.c_contiguous
+            and whole.dtype == host.dtype
+            and (id(whole) in self.resident or self._admit(whole, out))
+        ):
+            start = (host.ctypes.data - whole.ctypes.data) // host.itemsize
+            out.copy_(self.resident[id(whole)][start : start + host.size].view(out.shape))
+            return
+        # PyTorch keeps pinned blocks for reuse, and frees one only when its copy has finished.
+        staged = torch.empty(out.shape, dtype=out.dtype, pin_memory=self.cuda)
+        staged.numpy()[...] = host
+        out.copy_(staged, non_blocking=True)
+
+    def _admit(self, whole: np.ndarray, like: Any) -> bool:
+        if whole.nbytes > self.room:
+            return False
+        self.resident[id(whole)] = torch.tensor(whole, device=like.device).view(-1)
+        self.room -= whole.nbytes
+        weakref.finalize(whole, self._evict, id(whole))
+        return True
+
+    def _evict(self, key: int) -> None:
+        self.room += self.resident.pop(key).nbytes
