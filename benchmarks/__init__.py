@@ -1,0 +1,1 @@
+"""Timings beside real Caffe, PyTorch, OpenCV and ONNX Runtime. See docs/performance.md."""

@@ -1,0 +1,143 @@
+"""One peer doing one job, in a process of its own. It also runs under real Caffe's Python 3.6.
+
+The job is JSON on the command line. Each line of input is a number of seconds to spend, and is
+answered with the median seconds a call took and the peak memory so far.
+"""
+
+import itertools
+import json
+import os
+import sys
+import time
+
+import numpy as np
+
+
+def noise(shape):
+    return np.random.RandomState(0).standard_normal(shape).astype(np.float32)
+
+
+def fill(net, job):
+    """Whole numbers below a bound where the job gives one, and otherwise noise."""
+    bounds = dict({"label": 1}, **job.get("bounds", {}))
+    for name in net.inputs:
+        data = net.blobs[name].data
+        if name in bounds:
+            data[...] = np.random.RandomState(0).randint(bounds[name], size=data.shape)
+        else:
+            data[...] = abs(noise(data.shape)) + 0.1 if job.get("positive") else noise(data.shape)
+
+
+def pycaffe(job):
+    if job["peer"] == "caffe":
+        import caffe
+    else:
+        import minicaffe.pycaffe as caffe
+    if job["work"] == "step":
+        solver = caffe.get_solver(job["solver"])
+        fill(solver.net, job)
+        return lambda: solver.step(job.get("repeat", 1))
+    if job["work"] == "load":
+        return lambda: caffe.Net(job["net"], caffe.TEST, weights=job["weights"])
+    net = caffe.Net(job["net"], job.get("phase", caffe.TEST), weights=job.get("weights"))
+    fill(net, job)
+    if job["work"] == "pyramid":
+        return pyramid(net, job)
+    if job["work"] == "backward":
+        for output in net.forward():
+            net.blobs[output].diff[...] = 1
+        return lambda: net._backward(len(net.layers) - 1, 0)
+    if "inputs" not in job:
+        return lambda: [net._forward(0, len(net.layers) - 1) for _ in range(job.get("repeat", 1))]
+    inputs = {name: noise(shape) for name, shape in job["inputs"].items()}
+    if job["peer"] == "frozen":
+        net = net.freeze()
+    return lambda: net.forward(**inputs)
+
+
+def pyramid(net, job):
+    """Ten scales of an image whose size differs at every call."""
+    image, extras = noise((1, 3, 700, 900)), itertools.count()
+
+    def run():
+        extra = next(extras)
+        for level in range(10):
+            scale = 0.6 * 0.709**level
+            height, width = int(480 * scale) + extra % 23, int(640 * scale) + extra % 19
+            net.blobs[net.inputs[0]].reshape(1, 3, height, width)
+            net.blobs[net.inputs[0]].data[...] = image[:, :, :height, :width]
+            net.forward()
+
+    return run
+
+
+def pytorch(job):
+    import torch
+
+    from benchmarks.torch_peer import stepper
+
+    step, inputs = stepper(job["net"], job["channels_last"])
+    batches = itertools.repeat(inputs)
+    if "data" in job:
+        size = len(inputs[0])
+        arrays = [torch.from_numpy(array) for array in np.load(job["data"]).values()]
+        starts = range(0, len(arrays[0]) - size + 1, size)
+        batches = itertools.cycle([[array[i : i + size] for array in arrays] for i in starts])
+    return lambda: [step(*next(batches)) for _ in range(job.get("repeat", 1))]
+
+
+def opencv(job):
+    import cv2
+
+    net = cv2.dnn.readNetFromCaffe(job["net"], job.get("weights", ""))
+    inputs = {name: noise(shape) for name, shape in job.get("inputs", {}).items()}
+    inputs.update(np.load(job["data"]) if "data" in job else {})
+    outputs = net.getUnconnectedOutLayersNames()
+
+    def run():
+        for name, array in inputs.items():
+            net.setInput(array, name)
+        net.forward(outputs)
+
+    return run
+
+
+def onnx_runtime(job):
+    import onnxruntime
+    import torch
+
+    from benchmarks.torch_peer import Model
+
+    model, path = Model(job["net"], 1), job["net"] + ".onnx"
+    torch.onnx.export(
+        model, tuple(model.example()), path, input_names=[*model.inputs], dynamo=False
+    )
+    session = onnxruntime.InferenceSession(path)
+    inputs = {name: noise(shape) for name, shape in model.inputs.items()}
+    return lambda: session.run(None, inputs)
+
+
+def peak_bytes():
+    """Unlike `ru_maxrss`, this does not start at the parent's size."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+
+
+def main():
+    job = json.loads(sys.argv[1])
+    answers = os.fdopen(os.dup(1), "w", 1)
+    os.dup2(2, 1)
+    peers = {"pytorch": pytorch, "opencv": opencv, "onnxruntime": onnx_runtime}
+    run = peers.get(job["peer"], pycaffe)(job)
+    run()
+    for line in sys.stdin:
+        times, stop = [], time.perf_counter() + float(line)
+        while not times or time.perf_counter() < stop:
+            start = time.perf_counter()
+            run()
+            times.append((time.perf_counter() - start) / job.get("repeat", 1))
+        answers.write(json.dumps([float(np.median(times)), peak_bytes()]) + "\n")
+
+
+if __name__ == "__main__":
+    main()
