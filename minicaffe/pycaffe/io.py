@@ -34,12 +34,14 @@ class ImageError(FileError, OSError):
 
 
 def load_image(filename: Any, color: bool = True) -> np.ndarray:
-    """Read a path, URL or open file as float32 in [0, 1]: (H, W, 3) RGB, or else (H, W, 1)."""
-    from PIL import Image, ImageOps
+    """Read a path, URL or open file as float32 in [0, 1]: (H, W, 3) RGB, or else (H, W, 1).
+
+    As in pycaffe, and unlike in the data layers, a photograph's EXIF rotation is ignored.
+    """
+    from PIL import Image
 
     try:
-        with Image.open(_fetched(filename)) as stored:
-            image = ImageOps.exif_transpose(stored) if stored.format in ("JPEG", "MPO") else stored
+        with Image.open(_fetched(filename)) as image:
             if image.mode == "F":
                 pixels = np.array(image, np.float32)
             elif image.mode.startswith("I"):

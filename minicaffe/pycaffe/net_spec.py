@@ -32,7 +32,7 @@ def param_name_dict() -> dict[str, str]:
     }
 
 
-_STEMS = param_name_dict()
+_STEMS = {**param_name_dict(), "Deconvolution": "convolution", "Im2col": "convolution"}
 
 
 def assign_proto(proto: Message, name: str, val: Any) -> None:
