@@ -57,6 +57,9 @@ class ByName(OrderedDict):
     iterkeys, itervalues, iteritems = OrderedDict.keys, OrderedDict.values, OrderedDict.items
     has_key = OrderedDict.__contains__
 
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
 
 class Net(Core):
     """A net built from a prototxt file, its text, or a NetParameter message.
