@@ -12,7 +12,6 @@ from tests.layers.small_nets import build, choose, either_end, layer, random_sha
 X = {"x": (2, 3, 4, 5)}
 POSITIVE = {"x": uniform((2, 3, 5), 0.2, 3)}
 WIDE = {"x": np.linspace(-95, 95, 20).reshape(2, 10)}
-SAMPLES = {"onnx": "it draws masks"}
 
 
 def case(name, kind, fields="", inputs=X, **more):
@@ -114,7 +113,6 @@ CASES = [
         "Dropout",
         "sample_weights_test: true",
         equivalent='type: "Dropout" phase: TRAIN',
-        skip=SAMPLES,
     ),
     *map(then_dropout, ["Sigmoid", "TanH", "Exp", "Softmax"]),
     Case(

@@ -98,7 +98,6 @@ CASES = [
         X,
         tops=["y", "h"],
         backward=False,
-        skip={"onnx": "h is no output"},
     ),
 ]
 test_layer = layer_tests(CASES)

@@ -69,4 +69,7 @@ class Dropout(Builtin):
             self.apply(top[0].grad, bottom[0].grad)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        if self.samples:
+            mask = graph.node("Less", graph.node("RandomUniformLike", inputs[0]), self.keep)
+            return [graph.formula(_masked, inputs[0], graph.cast(mask), self.scale)]
         return inputs if self.scale == 1 else [graph.formula(multiply, inputs[0], self.scale)]
