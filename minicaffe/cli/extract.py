@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Rows = dict[str, Any]
 
 _RANDOM = {"shuffle", "rand_skip", "mirror"}
-_FOR_INPUT_ONLY = ("mean", "scale", "std", "channels", "size", "resize")
+_FOR_INPUT_ONLY = ("mean", "scale", "std", "channels", "size", "resize", "antialias")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -58,6 +58,8 @@ def add_sample_flags(parser: argparse.ArgumentParser) -> None:
     flag(group, "size", type=_size, metavar="H,W", help=text)
     text = "resize to this and crop the centre; default: the mean image's size, or no crop"
     flag(group, "resize", type=_square, metavar="H,W", help=text)
+    text = "resize as Pillow and PyTorch's models do; the default is OpenCV's and Caffe's way"
+    flag(group, "antialias", action="store_true", default=None, help=text)
     common.add_device_flags(parser)
     # Files may come both before and after the flags.
     parser.parse_args = parser.parse_intermixed_args  # type: ignore[assignment]

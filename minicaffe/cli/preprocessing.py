@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from minicaffe import files
 from minicaffe.data.images import resize
@@ -41,6 +42,11 @@ def _read_mean(path: Path) -> np.ndarray:
     return mean.reshape((1, *mean.shape)[-3:])
 
 
+def _resize_smoothly(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+    return np.atleast_3d(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
 class Preprocessing:
     """Resize, crop the centre, and apply (x − mean)·scale/std.
 
@@ -64,6 +70,7 @@ class Preprocessing:
         self.gain = np.float32(settings.scale if args.scale is None else args.scale) / std
         if not (np.isfinite(self.gain).all() and np.isfinite(self.mean).all()):
             raise DataError("--mean, --scale and --std must be finite")
+        self.resize = _resize_smoothly if args.antialias else resize
         self.rgb = args.channels == "rgb"
         grey = settings.force_gray or not listed.is_color or self.mean.shape[:-2] == (1,)
         self.channels = shape[1] if len(shape) == 4 else 1 if grey else 3
@@ -77,7 +84,7 @@ class Preprocessing:
     def image(self, pixels: np.ndarray) -> np.ndarray:
         """(1, C, H, W) from what `read_image` gives."""
         if self.resized:
-            pixels = resize(pixels, *self.resized)
+            pixels = self.resize(pixels, *self.resized)
         if self.rgb:
             pixels = pixels[..., ::-1]
         return self._apply(pixels.transpose(2, 0, 1)[None], self.size)

@@ -12,6 +12,7 @@ import numpy as np
 from minicaffe import files
 from minicaffe.errors import NetError, format_shape, suggest
 from minicaffe.layers.base import Context
+from minicaffe.layers.forks.prior_box import box_sizes
 from minicaffe.layers.registry import type_problem
 from minicaffe.net import TEST, Net
 from minicaffe.net.definition import active_layers
@@ -20,11 +21,19 @@ from minicaffe.net.weights import require_trained
 from minicaffe.schema import Message, read_net, source_path
 
 
+def _use_opencv_priors(settings: Message) -> None:
+    settings.clip = settings.clip or not settings.HasField("clip")
+    if any(size % 1 for size in (*settings.min_size, *settings.max_size)):  # SSD truncates these
+        settings.width[:], settings.height[:] = zip(*box_sizes(settings, float), strict=True)
+        for field in ("min_size", "max_size", "aspect_ratio"):
+            settings.ClearField(field)
+
+
 def _use_opencv_defaults(definition: Message) -> None:
     """Fill in the fields whose default in OpenCV is not that of the SSD fork."""
     for layer in definition.layer:
-        if layer.type == "PriorBox" and not layer.prior_box_param.HasField("clip"):
-            layer.prior_box_param.clip = True
+        if layer.type == "PriorBox":
+            _use_opencv_priors(layer.prior_box_param)
         settings = layer.detection_output_param
         if layer.type == "DetectionOutput" and not settings.HasField("confidence_threshold"):
             settings.confidence_threshold = 0

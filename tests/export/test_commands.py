@@ -39,6 +39,11 @@ def planes(side):
     return np.stack([resize(image, side, side) for image in PIXELS]).transpose(0, 3, 1, 2)
 
 
+def smooth_planes():
+    images = [Image.fromarray(image).resize((10, 10), Image.BILINEAR) for image in PIXELS]
+    return np.stack(images).transpose(0, 3, 1, 2)
+
+
 def extracted(*words):
     assert main(["extract", *words, "-o", "out.h5", "--overwrite"]) == 0
     with h5py.File("out.h5") as file:
@@ -65,6 +70,7 @@ def channels(*values):
         ("--mean 1,2,3 --scale 0.5", lambda: (planes(10) - channels(1, 2, 3)) / 2),
         ("--channels RGB --std 1,2,4", lambda: planes(10)[:, ::-1] / channels(1, 2, 4)),
         ("--resize 12", lambda: planes(12)[..., 1:11, 1:11]),
+        ("--antialias", smooth_planes),
         ("--size own", lambda: planes(14)),
         ("--size 7x7 --batch-size 3", lambda: planes(7)),
         ("--mean mean.binaryproto", lambda: (planes(14) - MEAN)[..., 2:12, 2:12]),
