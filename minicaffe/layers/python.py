@@ -77,6 +77,7 @@ def python_layer(layer_param: Message, context: Context) -> Layer:
     takes_argument = len(inspect.signature(cls.__init__).parameters) > 1
     layer = cls(layer_param) if takes_argument else cls()
     Layer.__init__(layer, layer_param, context)
+    vars(layer)["param_str_"] = layer.param_str  # its name in the Caffe of Faster R-CNN
     for name, value in _CAFFE_HABITS.items():
         if not any(name in vars(owner) for owner in (layer, *cls.__mro__) if owner is not Layer):
             setattr(layer, name, value)

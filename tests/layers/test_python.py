@@ -89,6 +89,7 @@ def test_the_net_holds_the_users_own_instance(name):
     instance = net.layers[-1]
     assert type(instance).__name__ == name
     assert (instance.type, instance.phase, instance.param_str) == ("Python", TRAIN, "3")
+    assert instance.param_str_ == "3"
     assert getattr(instance, "made", False) == (name != "Gain")
     assert net.params["layer"][0].shape == (1,)
 
