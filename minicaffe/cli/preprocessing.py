@@ -44,7 +44,8 @@ def _read_mean(path: Path) -> np.ndarray:
 
 def _resize_smoothly(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-    return np.atleast_3d(image.resize((width, height), Image.Resampling.BILINEAR))
+    resized = image.resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(resized).reshape(height, width, -1)
 
 
 class Preprocessing:

@@ -105,7 +105,7 @@ class Export:
         dims: dict[str, list] = {name: list(shape) for name, shape in self.shapes.items()}
         for axis in self.axes:
             for name in axis.inputs:
-                dims[name][axis.index] = axis.name
+                dims[name][axis.position] = axis.name
         return dims
 
     def _dims(self, blobs: Sequence[str], steps: list[Traced]) -> dict[str, list]:
@@ -145,9 +145,9 @@ class Export:
     def _first_fault(self, inputs: Arrays, everywhere: bool) -> str | None:
         traced = self._trace()
         shown = {traced.blobs[name] for name in self.outputs}
-        for step in traced.steps:
-            if everywhere or step.operators & _SENSITIVE:
-                shown.update(step.bottom, step.top)
+        for own in traced.steps:
+            if everywhere or own.operators & _SENSITIVE:
+                shown.update(own.bottom, own.top)
         values = {f"{value}#shown": value for value in sorted(shown)}
         with runtime_errors():
             session = open_session(to_model(traced, values, {}, self.net.name), False)

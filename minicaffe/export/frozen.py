@@ -31,7 +31,7 @@ class _Plan(NamedTuple):
     def serves(self, shapes: Shapes, blobs: list[str]) -> bool:
         own = self.shapes
         for axis in self.axes:
-            if axis.index < len(shapes[axis.inputs[0]]):
+            if axis.position < len(shapes[axis.inputs[0]]):
                 own = axis.set(own, axis.length(shapes))
         return own == shapes and blobs == self.blobs
 

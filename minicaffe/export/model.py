@@ -34,7 +34,7 @@ class Traced(NamedTuple):
 def trace(net: Net, shapes: Shapes, axes: list[Axis], serving: bool = False) -> Trace:
     """Ask every layer for its nodes. Axes that a layer fixes are dropped."""
     reshape(net, shapes)
-    graph = Graph(any(a.index == 0 for a in axes), any(a.index > 0 for a in axes))
+    graph = Graph(any(a.position == 0 for a in axes), any(a.position > 0 for a in axes))
     graph.serving = serving
     inputs = {name: f"{name}#input" for name in net.inputs}
     blobs, steps = dict(inputs), []
@@ -51,7 +51,7 @@ def trace(net: Net, shapes: Shapes, axes: list[Axis], serving: bool = False) -> 
         added = graph.nodes[start:]
         operators = {"ArgMax" if n.op == "MaxPool" and n.outputs[1:] else n.op for n in added}
         steps.append(Traced(bottom, top, operators))
-    left = [a for a in axes if (graph.size_varies if a.index else graph.batch_varies)]
+    left = [a for a in axes if (graph.size_varies if a.position else graph.batch_varies)]
     if left != axes:
         return trace(net, shapes, left, serving)
     return Trace(graph, axes, inputs, blobs, steps)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,21 +16,21 @@ Shapes = dict[str, Shape]
 
 
 class Axis(NamedTuple):
-    """A length that may change, which one or more inputs have at `index`."""
+    """A length that may change, which one or more inputs have at `position`."""
 
     name: str
     inputs: tuple[str, ...]
-    index: int
+    position: int
     larger: int
     """A length other than the present one that the net accepts."""
 
     def length(self, shapes: Shapes) -> int:
-        return shapes[self.inputs[0]][self.index]
+        return shapes[self.inputs[0]][self.position]
 
     def set(self, shapes: Shapes, length: int) -> Shapes:
         changed = {name: list(shapes[name]) for name in self.inputs}
         for shape in changed.values():
-            shape[self.index] = length
+            shape[self.position] = length
         return {**shapes, **{name: tuple(shape) for name, shape in changed.items()}}
 
 
@@ -87,8 +88,8 @@ def other_shapes(net: Net, shapes: Shapes, axes: list[Axis]) -> Iterator[Shapes]
         other: Shapes | None = shapes
         for axis in axes:
             n = axis.length(shapes)
-            lengths = [2] if axis.index == 0 else [n // 2 + axis.index + 1] * (n >= 64)
-            lengths += [n + 2 * axis.index + 1, n - 64]
+            lengths = [2] if axis.position == 0 else [n // 2 + axis.position + 1] * (n >= 64)
+            lengths += [n + 2 * axis.position + 1, n - 64]
             lengths = [m for m in lengths if thrifty and 0 < m != n] + [axis.larger]
             tries = [axis.set(other, length) for length in lengths] if other else []
             other = next((shapes for shapes in tries if accepts(net, shapes)), None)
@@ -107,13 +108,10 @@ def _candidates(shapes: Shapes, known: Arrays) -> Iterator[Arrays]:
             )
             tiled[name] = array[index]
         yield tiled
-    for first, others in ("nn", "nb", "bb", "nz", "zz"):
-        draws = {
-            "n": rng.standard_normal,
-            "b": lambda shape: rng.integers(0, 2, shape),
-            "z": np.zeros,
-        }
-        yield {name: draws[others if i else first](s) for i, (name, s) in enumerate(shapes.items())}
+    noise, bits, zeros = rng.standard_normal, partial(rng.integers, 0, 2), np.zeros
+    kinds: list[Any] = [(noise, noise), (noise, bits), (bits, bits), (noise, zeros), (zeros, zeros)]
+    for first, others in kinds:
+        yield {name: (others if i else first)(s) for i, (name, s) in enumerate(shapes.items())}
 
 
 def sample(net: Net, shapes: Shapes, known: Arrays, blobs: Sequence[str]) -> tuple[Arrays, Arrays]:

@@ -126,7 +126,7 @@ class Graph:
             equal = self.node("Equal", *operands)
             return equal if op == "eq" else self.node("Not", equal)
         for kept, other in (operands, operands[::-1]) if op in ("add", "mul") else ():
-            number = self.constants.get(other) if isinstance(other, str) else other
+            number: Any = self.constants.get(other) if isinstance(other, str) else other
             if isinstance(kept, str) and np.ndim(number) == 0 and number == float(op == "mul"):
                 return kept  # x + 0 or x·1
         return self.node(_OPERATORS.get(op, op.capitalize()), *operands)

@@ -1,5 +1,6 @@
 """Public nets export and match in ONNX Runtime, and the trained ones in OpenCV 5 as well.
 
+Nets and images are made smaller to save time, unless MINICAFFE_TEST_FULL is set.
 MINICAFFE_OPENCV5 names a Python interpreter that has OpenCV 5.
 """
 
@@ -19,7 +20,7 @@ from minicaffe.export import deploy, to_onnx
 from minicaffe.export.checked import difference
 from minicaffe.schema import read_net
 from tests.conftest import outside
-from tests.test_corpus import each, manifest, python_modules, small_inputs
+from tests.test_corpus import FULL, each, manifest, python_modules, small_inputs
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -35,11 +36,24 @@ np.savez("outputs.npz", *net.forward(sys.argv[1:]))
 """
 
 
+def lighter(definition):
+    """Narrow the widest layers, and let unpooling follow its input so that images can shrink."""
+    for layer in definition.layer:
+        for settings in (layer.convolution_param, layer.inner_product_param):
+            if settings.num_output == 4096 and layer.name.startswith("fc"):
+                settings.num_output = 64
+        if layer.type == "Upsample":
+            layer.ClearField("upsample_param")
+            layer.upsample_param.scale = 2
+    return definition
+
+
 @each("deploy")
 def test_deploy_file_exports(row):
     if "template" in row["path"] or python_modules(read_net(row["file"])):
         pytest.skip("a template, or a net with a Python layer")
-    job = make_job(read_model(row["file"], row["weights"]), small_inputs(row["file"]))
+    definition = read_net(row["file"]) if FULL or row["weights"] else lighter(read_net(row["file"]))
+    job = make_job(read_model(definition, row["weights"]), small_inputs(definition))
     model = to_onnx(recorder.build(Ours(), job))  # It raises if the numbers differ.
     batch = model.graph.input[0].type.tensor_type.shape.dim[0]
     assert batch.dim_param == "batch"
