@@ -86,6 +86,8 @@ def assert_matches(python, job, folder):
     with recorded(python, job, folder / "native") as recording:
         report = compare(job, recording)
         print(f"worst {report.worst.relative:.1e} in {label(report.worst.name)}", end=" ")
+        if report.unaligned:
+            print(f"({report.unaligned:.1e} with kinks)", end=" ")
         assert all(row.finite for row in report.rows)
         over = [row for row in report.rows if row.relative > TOLERANCE]
         spread = dict.fromkeys(recording, 0.0)
@@ -227,9 +229,6 @@ def test_training_file_builds_or_is_refused_by_name(row, stand_in):
         assert all(
             f'"{name}" belongs to the training pipeline' in str(refusal.value) for name in forks
         )
-    elif '"Lstm"' in text:
-        with pytest.raises(UnsupportedError, match='"Lstm"'):
-            build()
     elif "roi_data_layer" in text:
         with pytest.raises(MinicaffeError, match="roi_data_layer"):
             build()

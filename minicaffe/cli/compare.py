@@ -200,6 +200,11 @@ def _show(report: "Report") -> None:
     header = ("step", "kind", "name", "shape", "absolute", "relative", "")
     common.print_table(header[skipped:], table, "rlllrrl"[skipped:])
     say()
+    if report.unaligned:
+        say(
+            "Backward passes started from Caffe's forward values. From our own, rounding at "
+            f"ReLU kinks and pooling ties gave errors of up to {report.unaligned:.1e}."
+        )
     if first := report.first:
         count = sum(row.relative > report.tolerance for row in report.rows)
         say(f"{count} of {len(table)} arrays differ from Caffe by more than {report.tolerance:g}.")
@@ -234,6 +239,7 @@ def _as_json(report: "Report") -> dict[str, Any]:
     return {
         "match": first is None,
         "tolerance": report.tolerance,
+        "aligned_at_kinks": report.unaligned is not None,
         "first_difference": first
         and {"layer": first.layer, "type": first.type, **entry(first.row)},
         "rows": [entry(row) for row in report.rows],

@@ -21,6 +21,7 @@ from minicaffe.random import Random
 from minicaffe.schema import Message, is_solver, pb, read_net, read_solver, source_path, to_text
 from minicaffe.solver import settings
 
+_KINKED = ("ReLU", "ReLU6", "PReLU", "Clip", "AbsVal", "Pooling", "SPP", "ROIPooling", "HingeLoss")
 _NOT_TRAINING = re.compile(
     r"test_|snapshot|(train_)?net|display|debug_info|weights$|device_id|random_seed"
 )
@@ -111,6 +112,7 @@ def make_job(
         for step in net.steps
     ]
     if model.solver:
+        job["kinks"] = sorted({b.name for s in net.steps if s.type in _KINKED for b in s.bottom})
         return {**job, "solver": to_text(model.solver), "steps": steps}
     reused = {step.top[index] for step in net.steps for index in step.in_place}
     job["trace"] = {

@@ -10,7 +10,7 @@ from minicaffe.compare.sides import Name
 from minicaffe.ops import Shape
 
 TOLERANCE = 1e-4
-TRACES = ("forward", "backward")
+_AIDS = ("forward", "backward", "kink")  # recorded only to explain a difference
 _BLOCK = 1 << 16
 _NOISE = 1e-4
 
@@ -56,9 +56,9 @@ def measure(name: Name, ours: np.ndarray, theirs: np.ndarray) -> Row:
 def measure_all(
     ours: Iterable[tuple[Name, np.ndarray]], theirs: Mapping[Name, np.ndarray]
 ) -> list[Row]:
-    """A row for every array of either side, traces aside unless both have them."""
+    """A row for every array of either side, aids aside."""
     rows: dict[Name, Row] = {}
-    for name, values in ours:
+    for name, values in (result for result in ours if result[0].kind not in _AIDS):
         if name not in theirs:
             rows[name] = Row(name, values.shape, None)
             continue
@@ -68,5 +68,5 @@ def measure_all(
         weights = rows.get(name._replace(position=0), row)
         if name.kind in ("param_diff", "update") and row.norm < _NOISE * weights.norm:
             row.relative = row.error / weights.norm
-    missing = [name for name in theirs if name not in rows and name.kind not in TRACES]
+    missing = [name for name in theirs if name not in rows and name.kind not in _AIDS]
     return [*rows.values(), *(Row(name, None, theirs[name].shape) for name in missing)]

@@ -15,6 +15,7 @@ that the model's data paths start from. WEIGHTS says where the weights files are
 #   inputs, diffs  {blob: recipe};  params  {layer: [recipe or None, ...]}
 #   state  the layers whose blobs a forward pass may change
 #   trace  {direction: {layer: blob}}, to sample blobs that are then overwritten in place
+#   kinks  the blobs that a solver's job records, because gradients jump with their values
 # A recipe is an array, or {"draw": method of RandomState, "args": [...], "seed": n}, with a
 # "shape" if the blob is to be reshaped. Results are named (kind, blob or layer, index, step).
 
@@ -131,6 +132,8 @@ def solver_results(solver, job):
         weights = net.blob_loss_weights.items()
         loss = sum(weight * float(net.blobs[name].data.sum()) for name, weight in weights if weight)
         yield ("loss", "loss", 0, step), np.array(loss)
+        for name in job.get("kinks", ()):
+            yield ("kink", name, 0, step), net.blobs[native(name)].data
         if job.get("backward"):
             for result in parameters(net, "update", "diff", step):
                 yield result
@@ -167,9 +170,9 @@ def build(caffe, job):
     return built
 
 
-def results(caffe, job):
+def results(built, job):
     """Yield each result's name and values, which are valid until the next is asked for."""
-    return (solver_results if job.get("solver") else net_results)(build(caffe, job), job)
+    return (solver_results if job.get("solver") else net_results)(built, job)
 
 
 def checksum(path):
@@ -205,7 +208,7 @@ def record(caffe, job, path):
     index = {"format": FORMAT, "job": job, "names": []}
     index["checksums"] = [checksum(weights) for weights in job.get("weights", ())]
     archive = zipfile.ZipFile(path + ".partial", "w", allowZip64=True)
-    for name, values in results(caffe, job):
+    for name, values in results(build(caffe, job), job):
         data = io.BytesIO()
         np.save(data, values)
         archive.writestr("%d.npy" % len(index["names"]), data.getvalue())

@@ -1,7 +1,11 @@
 """Running a job against a recording, and finding the layer where the two sides part."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
+from minicaffe.compare import recorder
 from minicaffe.compare.measure import TOLERANCE, Row, measure, measure_all
 from minicaffe.compare.sides import Job, Name, Ours, Recording
 
@@ -22,6 +26,8 @@ class Report:
     rows: list[Row]
     tolerance: float
     first: Difference | None
+    unaligned: float | None
+    """If the effect of kinks was taken out of the rows, the worst relative error before that."""
 
     @property
     def worst(self) -> Row:
@@ -30,7 +36,14 @@ class Report:
 
 def compare(job: Job, recording: Recording, tolerance: float = TOLERANCE) -> Report:
     """Run a job as users run a net, fused, and measure it against what Caffe recorded."""
-    rows = measure_all(Ours().results({**job, "trace": {}}), recording)
+    plain = {**job, "trace": {}, "kinks": ()}
+    rows = measure_all(Ours().results(plain), recording)
+    unaligned = None
+    over = [row for row in rows if row.relative > tolerance]
+    if over and all(row.name.kind != "blob" for row in over):
+        again = measure_all(_without_kinks(plain, recording, tolerance), recording)
+        if sum(row.relative > tolerance for row in again) < len(over):
+            rows, unaligned = again, max(row.relative for row in over)
     layers, makers = job["layers"], _makers(job)
 
     def order(row: Row) -> tuple[int, int, int]:
@@ -43,13 +56,45 @@ def compare(job: Job, recording: Recording, tolerance: float = TOLERANCE) -> Rep
     rows.sort(key=order)
     row = next((row for row in rows if row.relative > tolerance), None)
     if row is None:
-        return Report(rows, tolerance, None)
+        return Report(rows, tolerance, None, unaligned)
     index = makers.get((row.name.kind, row.name.name))
     if index is not None and job.get("trace"):
         direction = "backward" if row.name.kind in ("diff", "param_diff") else "forward"
         index = _first_in_place(job, recording, tolerance, direction, index)
     layer, kind = (None, None) if index is None else layers[index][:2]
-    return Report(rows, tolerance, Difference(row, layer, kind))
+    return Report(rows, tolerance, Difference(row, layer, kind), unaligned)
+
+
+def _without_kinks(
+    job: Job, recording: Recording, tolerance: float
+) -> Iterator[tuple[Name, np.ndarray]]:
+    """Our results, had every near-tie and near-zero fallen as it did in Caffe.
+
+    Among a million values, one lies within rounding of a ReLU's kink, and that alone can change
+    the gradients before it by a percent. So one run goes on from Caffe's value of each blob that
+    matches. It cannot be fused; what it changes is therefore added to a fused run, whose own
+    faults stay visible.
+    """
+    built = recorder.build(Ours(fused=False), job)
+    net = built.net if job.get("solver") else built
+    makers = _makers(job)
+
+    def align(index: int) -> None:
+        for blob in net.steps[index].top:
+            name = (
+                Name("blob", blob.name)
+                if built is net
+                else Name("kink", blob.name, 0, built.iter + 1)
+            )
+            if makers.get(("blob", blob.name)) == index and name in recording:
+                theirs = recording[name]
+                if measure(name, blob.read(), theirs).relative <= tolerance:
+                    blob.data = theirs
+
+    net.after_forward(align)
+    runs = Ours().results(job), Ours(fused=False).results(job), recorder.results(built, job)
+    for (name, fused), (_, unfused), (_, aligned) in zip(*runs, strict=True):
+        yield name, fused if name.kind == "blob" else np.asarray(aligned + (fused - unfused))
 
 
 def _makers(job: Job) -> dict[tuple[str, str], int]:

@@ -71,7 +71,8 @@ def _choices(step: Step, index: int) -> int | None:
 
 def _boxes(blob: Blob, images: int, width: int, height: int, seed: int) -> np.ndarray:
     random, count = np.random.RandomState(seed), blob.shape[0]
-    corners = np.sort(random.randint(0, (width, height), (count, 2, 2)), axis=1)
+    # A corner, and then a size, each within half the image.
+    corners = (random.uniform(0, 0.5, (count, 2, 2)).cumsum(axis=1) * (width, height)).round()
     rows = np.column_stack([random.randint(0, images, count), corners.reshape(count, 4)])
     return rows.reshape(blob.shape).astype(np.float32)
 

@@ -59,7 +59,8 @@ class Ours:
 
     def results(self, job: Job) -> Iterator[tuple[Name, np.ndarray]]:
         """Each array is valid until the next is asked for."""
-        return ((Name(*name), values) for name, values in recorder.results(self, job))
+        built = recorder.build(self, job)
+        return ((Name(*name), values) for name, values in recorder.results(built, job))
 
 
 class Recording(Mapping[Name, np.ndarray]):

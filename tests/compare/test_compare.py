@@ -104,6 +104,23 @@ def test_a_wrong_gradient_is_blamed_on_the_last_layer_to_have_it(command):
     assert all(row["match"] for row in report["rows"] if row["kind"] == "blob")
 
 
+def test_a_value_across_a_kink_is_not_a_difference(command, tmp_path):
+    (tmp_path / "kink.prototxt").write_text(
+        """input: "x" input_shape { dim: [1, 3] }
+        layer { name: "shift" type: "Bias" bottom: "x" top: "y" }
+        layer { name: "relu" type: "ReLU" bottom: "y" top: "y" }"""
+    )
+    Net("kink.prototxt").save("zeros.caffemodel")
+
+    def doctor(net):
+        net.after_forward(lambda index: index == 1 and net.blobs["y"].data.__iadd__(2e-9))
+
+    inputs = {"x": np.array([[1, -1e-9, -1]])}
+    record("kink.prototxt", doctor, ["zeros.caffemodel"], inputs=inputs, backward=True)
+    status, text = command("kink.prototxt -weights zeros.caffemodel --reference reference.npz")
+    assert status == 0 and "kinks" in text
+
+
 def test_a_solver_is_compared_step_by_step_and_writes_nothing(command, tmp_path):
     record("solver.prototxt", steps=2)
     status, text = command("-solver solver.prototxt --reference reference.npz --json")
