@@ -55,6 +55,8 @@ class Im2col(Builtin):
         channels, *size = bottom[0].shape[self.axis :]
         if not size:
             return inputs
+        if self.axis != 1:  # The filters are made for these channels.
+            (graph.fix_size if self.axis else graph.fix_batch)()
         taps = np.tile(np.eye(prod(self.window.kernel), dtype=np.float32), (channels, 1))
         weights = [taps.reshape(-1, 1, *self.window.kernel)]
 
