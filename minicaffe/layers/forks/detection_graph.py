@@ -64,6 +64,10 @@ def _worst_overlap(worst: Any, shared: Any, area: Any, other: Any) -> Any:
     return maximum(worst, where(shared > 0, shared / (area + other - shared), 0))
 
 
+def _by_area(alive: Any, area: Any) -> Any:
+    return where(area > 0, alive, 0), where(area > 0, 0, alive)
+
+
 def _ranked(kept: Any, score: Any) -> Any:
     return where(kept > 0, score, _LOWEST)
 
@@ -154,6 +158,9 @@ class DetectionGraph:
         if len(thresholds) > 1:
             early, alive = self._adapt(low, high, alive, thresholds)
 
+        # A box with no area overlaps nothing, and runtimes disagree on its IoU of 0/0.
+        area = graph.reduce("Prod", graph.node("Sub", high, low), [2], keep=False)
+        alive, flat = graph.formula(_by_area, alive, area)
         # Ranks stand in for scores, so that no runtime's own order of ties matters.
         rank = graph.node("Sub", graph.shape(scores, 1, 2), count_up(graph, scores, 1))
         rank = graph.reshape(graph.node("Mul", alive, graph.cast(rank)), 0, 1, -1)
@@ -164,7 +171,7 @@ class DetectionGraph:
         chosen = graph.reduce("Sum", graph.node("Mul", chosen, strides), [1], keep=False)
         kept = self._marks(graph.reshape(scores, -1), chosen, axis=0)
         kept = graph.reshape(kept, graph.shape(scores))
-        return graph.node("Sum", kept, *early) if early else kept
+        return graph.node("Sum", kept, flat, *early)
 
     def _adapt(self, low: str, high: str, alive: str, thresholds: list) -> tuple[list[str], str]:
         """Accept one box at each threshold but the last. Returns their marks, and what is left."""

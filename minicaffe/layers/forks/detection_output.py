@@ -12,7 +12,7 @@ from minicaffe.layers.registry import register_layer
 
 @register_layer("DetectionOutput")
 class DetectionOutput(Builtin):
-    """Rows (image, class, score, x1, y1, x2, y2) as (1, 1, D, 7), by image, class and falling score.
+    """Rows (image, class, score, x1, y1, x2, y2) as (1, 1, D, 7), by image, class, best score.
 
     The bottoms are offsets (N, K, L, 4), scores (N, K, num_classes) and K priors as PriorBox makes
     them. L is 1 with `share_location`, and else num_classes. With t the offsets times the

@@ -1,5 +1,6 @@
 """PriorBox: the default boxes that SSD's predictions are measured from."""
 
+from collections.abc import Callable
 from math import sqrt
 from typing import Any
 
@@ -33,8 +34,8 @@ def _ratios(settings: Message) -> list[float]:
     return ratios[1:]
 
 
-def _sizes(settings: Message) -> list[Pair]:
-    """The width and height of each of a cell's boxes, in pixels."""
+def box_sizes(settings: Message, whole: Callable[[float], float] = int) -> list[Pair]:
+    """The width and height of each of a cell's boxes. SSD truncates its sizes; OpenCV does not."""
     least, most = settings.min_size, settings.max_size
     require(
         all(0 < size < np.inf for size in (*least, *most, *settings.width, *settings.height)),
@@ -54,10 +55,10 @@ def _sizes(settings: Message) -> list[Pair]:
     )
     sizes: list[Pair] = []
     roots = [sqrt(ratio) for ratio in _ratios(settings)]
-    for index, side in enumerate(map(int, least)):
+    for index, side in enumerate(map(whole, least)):
         sizes.append((side, side))
         if most:
-            middle = sqrt(side * int(most[index]))
+            middle = sqrt(side * whole(most[index]))
             sizes.append((middle, middle))
         sizes += [(side * root, side / root) for root in roots]
     return sizes
@@ -108,7 +109,7 @@ class PriorBox(Builtin):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
-        sizes, offsets = _sizes(settings), _offsets(settings)
+        sizes, offsets = box_sizes(settings), _offsets(settings)
         reach = np.array([(-w, -h, w, h) for w, h in sizes], np.float32) / 2
         self.reach = reach.repeat(len(offsets), axis=0)
         self.offset = np.tile(np.array(offsets, np.float32), (len(sizes), 2))

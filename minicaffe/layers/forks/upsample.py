@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.blob import Blob
 from minicaffe.errors import DataError, format_shape
 from minicaffe.layers.base import Blobs, Builtin, Context, Layer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_indexable
 from minicaffe.ops import Array, Shape
-from minicaffe.ops.formula import floor, identity, where
+from minicaffe.ops.formula import floor, where
 from minicaffe.schema import Message
 
 
@@ -37,6 +36,10 @@ def _scales(settings: Message, default: int) -> Shape:
     return _pair(settings, "scale") or (scale, scale)
 
 
+def _planes(array: Array) -> Array:
+    return array.reshape(prod(array.shape[:2]), prod(array.shape[2:]), 1)
+
+
 class Enlarge(Builtin):
     """Nearest neighbour: y[i, j] = x[i // scale, j // scale]. The scale is 1 by default."""
 
@@ -56,26 +59,22 @@ class Enlarge(Builtin):
         shape, (down, across) = bottom[0].shape, self.scales
         require(len(shape) == 4, f"expected an N×C×H×W bottom, found {describe(bottom[0])}")
         top[0].reshape(*shape[:2], shape[2] * down, shape[3] * across)
-        self.small = (prod(shape[:3]), 1, shape[3])
-        self.large = (prod(shape[:3]), down, shape[3], across)
-
-    def _columns(self, array: Array) -> list[Array]:
-        """The top by offset within a block, so that each pass runs along whole rows."""
-        return [array.reshape(self.large)[..., offset] for offset in range(self.large[3])]
+        check_indexable(shape[2:])
+        rows, columns = np.indices(top[0].shape[2:], sparse=True)
+        self.index = self.ops.asarray((rows // down * shape[3] + columns // across).reshape(1, -1))
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        for columns in self._columns(top[0].value):
-            self.ops.copy(bottom[0].value.reshape(self.small), columns)
+        self.ops.gather(_planes(bottom[0].value), self.index, _planes(top[0].value))
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             self.ops.fill(bottom[0].grad)
-            for columns in self._columns(top[0].grad):
-                self.ops.map(identity, columns, sums=bottom[0].grad.reshape(self.small))
+            self.ops.scatter(_planes(top[0].grad), self.index, _planes(bottom[0].grad))
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return [graph.node("Resize", inputs[0], None, [1.0, 1.0, *self.scales], **rule)]
+        scales = [1.0, 1.0, *self.scales]
+        return [graph.node("Resize", inputs[0], None, scales, mode="nearest", **rule)]
 
 
 def _is_outside(index: Any, pixels: Any) -> Any:
@@ -86,12 +85,8 @@ def _if_written(dy: Any, writer: Any, position: Any) -> Any:
     return where(writer == position, dy, 0)
 
 
-def _planes(blob: Blob, array: Array) -> Array:
-    return array.reshape(prod(blob.shape[:2]), prod(blob.shape[2:]), 1)
-
-
 class Unpool(Builtin):
-    """Writes each value where the second bottom, the second top of a MAX Pooling, says it came from.
+    """Writes each value back to its place, which a MAX Pooling's second top gives.
 
     An index is row·width + column within its plane of the top, which is otherwise 0. Of two
     values with one index the later wins. The top is `upsample_h` by `upsample_w`, or else
@@ -131,7 +126,7 @@ class Unpool(Builtin):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         ops, size = self.ops, top[0].shape[2:]
-        x, index, y = (_planes(blob, blob.value) for blob in (*bottom, top[0]))
+        x, index, y = (_planes(blob.value) for blob in (*bottom, top[0]))
         ops.fill(self.faults)
         ops.map(_is_outside, index.reshape(-1), float(prod(size)), sums=self.faults)
         ops.check(
@@ -148,22 +143,25 @@ class Unpool(Builtin):
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if not propagate_down[0]:
             return
-        ops, dx = self.ops, _planes(bottom[0], bottom[0].grad)
+        ops, dx = self.ops, _planes(bottom[0].grad)
         index, writers, winners = (
-            _planes(blob, blob.value) for blob in (bottom[1], self.writers, self.winners)
+            _planes(blob.value) for blob in (bottom[1], self.writers, self.winners)
         )
         # A value that a later one overwrote has no gradient.
         ops.copy(self.positions, winners)
         ops.scatter(winners, index[..., 0], writers, accumulate=False)
         ops.gather(writers, index[..., 0], winners)
-        ops.gather(_planes(top[0], top[0].grad), index[..., 0], dx)
+        ops.gather(_planes(top[0].grad), index[..., 0], dx)
         ops.map(_if_written, dx, winners, self.positions, out=dx)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        # The indices fit one width only, and which input sizes lead to it is not known here.
-        graph.fix_size()
-        size, planes = top[0].shape[2:], graph.shape(inputs[0], 0, 2)
-        values, index = (graph.reshape(x, 0, 0, -1) for x in inputs)
-        zeros = graph.node("Expand", [0.0], graph.vector(planes, prod(size)))
+        if self.size:
+            graph.fix_size()  # At another, the indices would count in rows of another width.
+            size = graph.vector(self.size)
+        else:
+            size = graph.node("Mul", graph.shape(inputs[0], 2, 4), self.scales)
+            size = graph.node("Sub", size, self.trim)
+        zeros = graph.node("Expand", [0.0], graph.vector(graph.shape(inputs[0], 0, 2), size))
+        zeros, values, index = (graph.reshape(x, 0, 0, -1) for x in (zeros, *inputs))
         y = graph.node("ScatterElements", zeros, graph.cast(index, np.int64), values, axis=2)
         return [graph.reshape(y, 0, 0, size)]

@@ -1,15 +1,17 @@
 """The loop over time that every recurrent layer shares."""
 
+import logging
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minicaffe.blob import Blob
-from minicaffe.errors import SolverError, format_shape
 from minicaffe.layers.base import Blobs, Builtin
 from minicaffe.layers.graph import Graph
 from minicaffe.ops import Array
 from minicaffe.ops.formula import add, identity, multiply
+
+logger = logging.getLogger(__name__)
 
 
 class Roles(NamedTuple):
@@ -71,15 +73,14 @@ class Sequence(Builtin):
         return {"state": self.state.read().copy()} if self.carries_state else {}
 
     def restore_state(self, state: dict[str, np.ndarray]) -> None:
-        if "state" not in state:
-            return
-        if state["state"].shape != self.state.shape:
-            raise SolverError(
-                f'the saved state of layer "{self.layer_param.name}" is '
-                f"{format_shape(state['state'].shape)}, not {format_shape(self.state.shape)}; "
-                "resume with the same number of streams, or start from the weights alone"
+        self.reset()
+        if "state" in state and state["state"].shape == self.state.shape:
+            self.state.data = state["state"]
+        elif "state" in state:
+            logger.warning(
+                'Layer "%s" was saved with another number of streams, so its state starts from 0.',
+                self.layer_param.name,
             )
-        self.state.data = state["state"]
 
     def rows(self, array: Array) -> Array:
         """One row for each step of each stream."""

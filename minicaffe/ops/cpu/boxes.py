@@ -67,7 +67,7 @@ def detect(
 
 @compiled
 def _candidates(scores: Array, threshold: Any, background: int) -> tuple[Array, Array]:
-    """For each class, an integer for each candidate, greater for a higher score or earlier prior."""
+    """Each class's candidates as integers, greater for a higher score or an earlier prior."""
     count, classes = scores.shape
     keys, sizes = np.empty((classes, count), np.int64), np.zeros(classes, np.int64)
     bits = scores.view(np.int32)

@@ -33,9 +33,8 @@ def max_in_bins(
                     for w in range(columns[r, j, 0], columns[r, j, 1]):
                         pixel, here = x[image[r], h, w], np.int32(h * width + w)
                         for c in range(channels):
-                            value, old, was = pixel[c], peak[c], place[c]
-                            peak[c] = value if value > old else old
-                            place[c] = here if value > old else was
+                            if pixel[c] > peak[c]:
+                                peak[c], place[c] = pixel[c], here
         for c in range(channels):
             for i in range(rows.shape[1]):
                 for j in range(columns.shape[1]):
