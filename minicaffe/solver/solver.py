@@ -90,10 +90,11 @@ class Solver:
         for net in self.test_nets:
             if not trained.issuperset(net.params):
                 net.copy_from(path)
-        self._share_weights()
+        self.share_weights(*self.test_nets)
 
-    def _share_weights(self) -> None:
-        for net in self.test_nets:
+    def share_weights(self, *nets: Net) -> None:
+        """Make other nets use the training net's weights."""
+        for net in nets:
             net.share_with(self.net)
 
     @property
@@ -179,7 +180,7 @@ class Solver:
     def _prepare(self) -> None:
         if self.param.snapshot and self.context.rank == 0:
             snapshots.prepare(self)
-        self._share_weights()
+        self.share_weights(*self.test_nets)
         self._displayed = time.perf_counter(), self.iter
         self._prepared = True
 
@@ -235,7 +236,7 @@ class Solver:
 
     def test_all(self) -> None:
         """Run each test net for its `test_iter` batches, and log the mean outputs."""
-        self._share_weights()
+        self.share_weights(*self.test_nets)
         before = streams.capture(self.context.random, self.test_nets)
         for index, net in enumerate(self.test_nets):
             logger.info("Iteration %d, Testing net (#%d)", self.iter, index)
