@@ -224,7 +224,6 @@ def main(arguments):
         sys.exit(__doc__)
     if os.path.exists(arguments[0]):
         sys.exit("%s exists already. Remove it, or choose another name." % arguments[0])
-    sys.path.append(os.getcwd())  # for Python layers
     import caffe
 
     if caffe.Net.__module__.startswith("minicaffe"):
