@@ -45,7 +45,7 @@ def add_sample_flags(parser: argparse.ArgumentParser) -> None:
     flag(parser, "batch-size", type=common.positive, metavar="N", help="default: the net's")
     group = parser.add_argument_group(
         "preprocessing",
-        "The net gets (pixel - mean) * scale / std, from pixels of 0 to 255. What is not given "
+        "The net gets (pixel - mean) * scale / std, from pixels of 0 to 255. What is not given\n"
         "comes from the data layer's transform_param, if the net has one.",
     )
     text = "a value, one for each channel in the net's order, or a .binaryproto or .npy image"

@@ -25,6 +25,7 @@ Arrays = dict[str, np.ndarray]
 
 _IMAGES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".gif", ".tif", ".tiff", ".webp"}
 _LISTS = {".txt", ".lst", ".list"}
+_TABLES = {".h5", ".hdf5", ".npz"}
 _ROWS_BYTES = 2**25  # read from an array file at a time
 
 
@@ -81,6 +82,8 @@ class Samples:
             return len(found), (self._image(str(image)) for image in found)
         if file.suffix.lower() in _LISTS:
             listed = read_image_list(file, self._root)
+            if Path(listed.names[0]).suffix.lower() in _TABLES:
+                return self._table(file)
             labels = listed.labels[:, 0] if listed.labels.shape[1] == 1 else listed.labels
 
             def images() -> Iterator[Batch]:

@@ -10,7 +10,7 @@ from minicaffe import files
 from minicaffe.errors import ExportError, format_shape, import_extra
 from minicaffe.export import probes
 from minicaffe.export.deploy import deploy_twin
-from minicaffe.export.model import Trace, Traced, to_model, trace
+from minicaffe.export.model import Trace, to_model, trace
 from minicaffe.export.probes import Arrays, Axis
 from minicaffe.export.session import open_session, runtime_errors
 from minicaffe.net import Net
@@ -81,7 +81,7 @@ class Export:
                 continue
         else:
             self.axes = []  # What cannot be checked is not promised.
-        dims = self._dims(blobs, first.steps)
+        dims = self._dims(blobs, first)
         traced = self._trace()
         self.outputs = {name: _output_name(name, traced) for name in blobs}
         self.dims = {**{self.outputs[name]: dims[name] for name in blobs}, **self._input_dims()}
@@ -108,7 +108,7 @@ class Export:
                 dims[name][axis.position] = axis.name
         return dims
 
-    def _dims(self, blobs: Sequence[str], steps: list[Traced]) -> dict[str, list]:
+    def _dims(self, blobs: Sequence[str], traced: Trace) -> dict[str, list]:
         """The blobs' shapes, with an axis's name, or None, for each length that changes."""
         net = self.net
         probes.reshape(net, self.shapes)
@@ -123,10 +123,15 @@ class Export:
                         first = isinstance(dims[name][index], int)
                         dims[name][index] = axis.name if follows and first else None
         unsettled: set[str] = set()  # blobs whose shapes depend on the data
-        for step, own in zip(net.steps, steps, strict=True):
+        for step, own in zip(net.steps, traced.steps, strict=True):
             if own.operators & _SELECTING or unsettled & {blob.name for blob in step.bottom}:
                 unsettled.update(blob.name for blob in step.top)
-        return dims | {name: [None] * len(dims[name]) for name in unsettled & dims.keys()}
+        reshapes = {n.outputs[0]: n.inputs[1] for n in traced.graph.nodes if n.op == "Reshape"}
+        for name in unsettled & dims.keys():
+            target = reshapes.get(traced.blobs[name], "")
+            stated = traced.graph.constants.get(target, np.zeros(len(dims[name])))
+            dims[name] = [int(n) if n > 0 else None for n in stated]
+        return dims
 
     def _explain(self, inputs: Arrays, name: str, why: str) -> None:
         """Raise for an output that differs, unless all that differs is magnified rounding.

@@ -107,13 +107,24 @@ def test_extract_follows_the_data_layer_and_takes_each_record_once(folder, class
     assert found["label"].tolist() == [0, 1, 2, 3, 4]
 
 
-def test_extract_from_arrays(classifier):
+@pytest.mark.parametrize("source", ["rows.npz", "rows.txt"])
+def test_extract_from_arrays(folder, classifier, source):
     net, model = classifier
     x, labels = noise(5, 3, 10, 10), noise(5, 20)
     np.savez("rows.npz", data=x.reshape(5, -1), label=labels)
-    found = extracted(*model, "--blobs", "prob", "--data", "rows.npz")
+    (folder / "rows.txt").write_text("rows.npz\n")
+    found = extracted(*model, "--blobs", "prob", "--data", source)
     np.testing.assert_allclose(found["prob"], net.forward(data=x)["prob"], atol=1e-6)
     np.testing.assert_array_equal(found["label"], labels)
+
+
+def test_extract_from_a_database(folder):
+    assert main(["convert", "images", "list.txt", "db"]) == 0
+    source = 'type: "Data" top: "data" top: "label" data_param { source: "db" batch_size: 3 }'
+    (folder / "net.prototxt").write_text(f"layer {{ {source} }}")
+    found = extracted("net.prototxt", "--blobs", "data,label")
+    np.testing.assert_array_equal(found["data"], planes(14))
+    assert found["label"].tolist() == [0, 1, 2, 3, 4]
 
 
 def test_a_batch_that_the_definition_spells_out(folder):

@@ -138,7 +138,9 @@ def test_only_rounding_may_flip_a_decision(monkeypatch, error, passes):
 
 def test_detections():
     net, x = build((1, 3, 16, 16), nets.DETECTOR), noise(3, 3, 20, 28)
-    found, expected = run_onnx(to_onnx(net))(data=x)["boxes"], net.forward(data=x)["boxes"]
+    model = to_onnx(net)
+    assert dims(model.graph.output) == {"boxes": [1, 1, None, 7]}
+    found, expected = run_onnx(model)(data=x)["boxes"], net.forward(data=x)["boxes"]
     assert set(expected[0, 0, :, 0]) == {0, 1, 2}
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
