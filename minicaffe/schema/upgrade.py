@@ -139,6 +139,8 @@ def _upgrade_v0(old: Message, layer: Message, where: str) -> None:
         elif name in _TRANSFORM_FIELDS:
             _put(layer.transform_param, name, value)
         elif block is not None and name in block.DESCRIPTOR.fields_by_name:
+            if isinstance(value, int) and value < 0:  # V0's image sizes are signed.
+                raise FormatError(f'{where}: layer "{old.name}" has a negative {name} ({value}).')
             _put(block, name, value)
         elif name != "type":
             log.warning('%s: layer "%s" has no use for %s.', where, old.name, field.name)

@@ -65,6 +65,7 @@ def test_a_solvers_type_and_inline_net_are_upgraded():
         ('layer { } layers { name: "old" }', 'mixes "layer" and the older "layers" .*"old"'),
         ('input: "x" input_dim: [1, 2]\n', "expected 4 input_dim values .* found 2"),
         ('input: ["x", "y"] input_shape { dim: 1 }', "expected 2 input_shape values"),
+        (V0.replace("new_height: 3", "new_height: -3"), "negative new_height"),
         (V0.replace('type: "conv"', 'type: "relu"'), 'padding layer "pad"'),
     ],
 )
