@@ -37,7 +37,7 @@ np.savez("outputs.npz", *net.forward(sys.argv[1:]))
 
 
 def lighter(definition):
-    """Narrow the widest layers, and let unpooling follow its input so that images can shrink."""
+    """Narrow the widest layers, and shrink the images of nets whose unpooling fixes a size."""
     for layer in definition.layer:
         for settings in (layer.convolution_param, layer.inner_product_param):
             if settings.num_output == 4096 and layer.name.startswith("fc"):
@@ -45,6 +45,7 @@ def lighter(definition):
         if layer.type == "Upsample":
             layer.ClearField("upsample_param")
             layer.upsample_param.scale = 2
+            definition.layer[0].input_param.shape[0].dim[2:] = 64, 64
     return definition
 
 
