@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
@@ -13,6 +14,7 @@ import numpy as np
 
 from minicaffe import files
 from minicaffe.data.lists import read_file_list
+from minicaffe.data.prefetch import lock_against_forks
 from minicaffe.errors import (
     DataError,
     FormatError,
@@ -40,6 +42,12 @@ def array_file_kind(path: files.PathLike) -> str | None:
     # MATLAB puts a header of its own in front.
     is_hdf5 = any(start.startswith(b"\x89HDF", offset) for offset in (0, 512, 1024, 2048))
     return "hdf5" if is_hdf5 else None
+
+
+@cache
+def _hdf5_lock() -> Any:
+    """Made after h5py is imported, so that a fork takes it before the lock of h5py itself."""
+    return lock_against_forks()
 
 
 class _Npz:
@@ -104,7 +112,7 @@ class ArrayFile:
                 import h5py
 
                 # With a file object, it does not matter how else this process has the file open.
-                with open(self.path, "rb") as stream, h5py.File(stream, "r") as file:
+                with _hdf5_lock(), open(self.path, "rb") as stream, h5py.File(stream, "r") as file:
                     yield file
         except MinicaffeError:
             raise

@@ -71,6 +71,7 @@ class DatumBatches(_Batches):
     def __init__(self, database: Database, transform: Transform, share: Share, seed: int) -> None:
         super().__init__(transform, share, seed)
         self._database = database
+        database.reset()
 
     def __call__(self, position: int, spare: Batch | None) -> Batch:
         share, transform = self._share, self._transform

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,8 +16,9 @@ from minicaffe.data.datums import encoded_datum, raw_datum
 from minicaffe.data.hdf5_writer import write_hdf5
 from minicaffe.data.images import decode_image, encode_image
 from minicaffe.data.stores import LevelDb, Lmdb, backend_of
+from minicaffe.data.upgrade import legacy_blob
 from minicaffe.errors import DataError, FileError, format_shape
-from minicaffe.schema import pb
+from minicaffe.random import Random
 
 T = TypeVar("T")
 Advance = Callable[[int], object]  # told how many more records are done
@@ -30,13 +30,16 @@ _DATABASE_FILE = re.compile(
 )
 
 
-@dataclass
 class ImageSet:
-    """The images of a list in some order, to be written to a data set."""
+    """The images of a list, to be written to a data set."""
 
-    images: ListedImages
-    order: np.ndarray
-    advance: Advance
+    def __init__(
+        self, images: ListedImages, advance: Advance, shuffle: bool = False, seed: int | None = None
+    ) -> None:
+        self.images, self.advance = images, advance
+        self.order = np.arange(len(images.listing))
+        if shuffle:
+            Random(seed).shuffle(self.order)
 
     def _groups(self, job: Callable[[int], T]) -> Iterator[tuple[np.ndarray, list[T]]]:
         pool = decoders()
@@ -167,10 +170,8 @@ class MeanImage:
 
 def write_mean(path: Path, mean: np.ndarray, replace: bool) -> None:
     """A .binaryproto with num, channels, height and width, which old scripts look for."""
-    blob = pb.BlobProto(num=1, data=mean.reshape(-1).tolist())
-    blob.channels, blob.height, blob.width = mean.shape
     with files.atomic_path(path, replace=replace) as temporary:
-        temporary.write_bytes(blob.SerializeToString())
+        temporary.write_bytes(legacy_blob(mean[None]).SerializeToString())
 
 
 def write_image_list(path: Path, labels: dict[Path, list[int]], replace: bool) -> None:

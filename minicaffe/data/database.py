@@ -13,16 +13,23 @@ _BLOCK_RECORDS = 4096  # or this many.
 
 
 class Database:
+    _keys: list[bytes]
+    _values: list[bytes]
+
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._store = open_store(path)
         self._period = 0  # the number of records, once the end has been seen
-        self._bookmark = (0, b"")  # an index and its key
-        self._first, self._step = 0, 1  # of the block in memory
+        self.reset()
         self._keys, self._values = self._scan(0, 1, 1)
         if not self._keys:
             raise DataError(f'The database "{path}" has no records.')
         self.record_bytes = len(self._values[0])
+
+    def reset(self) -> None:
+        self._bookmark = (0, b"")  # an index and its key
+        self._first, self._step = 0, 1  # of the block in memory
+        self._keys, self._values = [], []
 
     @cached_property
     def count(self) -> int:

@@ -52,14 +52,20 @@ def decode_image(data: Any, color: bool | None = True, name: str = "the image") 
 
 
 def _pixels(image: Any, color: bool | None) -> np.ndarray:
+    from PIL import Image
+
     if image.mode.startswith("I"):  # 16-bit grey keeps its high byte
         return (np.asarray(image) >> 8).astype(np.uint8)[..., None]
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers; store such arrays in HDF5")
-    if image.mode == "CMYK" and image.format == "JPEG":
+    if image.mode == "CMYK":
         inks = np.asarray(image).astype(np.uint16)
-        white = 255 - inks[..., 3:]
-        return np.ascontiguousarray(white - (inks[..., 2::-1] * white >> 8), np.uint8)
+        colours, white = inks[..., 2::-1], 255 - inks[..., 3:]
+        if image.format == "JPEG":
+            return np.ascontiguousarray(white - (colours * white >> 8), np.uint8)
+        return np.ascontiguousarray((255 - colours) * white // 255, np.uint8)
+    if image.mode == "RGBA" and image.format == "TIFF":  # libtiff multiplies by the alpha
+        image = Image.frombytes("RGBA", image.size, image.convert("RGBa").tobytes())
     if image.mode in ("1", "L"):
         mode, order = "L", "L"
     elif image.mode.endswith("A") or "transparency" in image.info:

@@ -1,15 +1,23 @@
 """Work done ahead on background threads, which end with their owner and survive a fork."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Generic, TypeVar
-from weakref import WeakSet
 
 T = TypeVar("T")
 
-_prefetchers: WeakSet["Prefetcher"] = WeakSet()
+
+def lock_against_forks() -> threading.Lock:
+    """A lock that a fork waits for, so that no child inherits half of what it guards."""
+    lock = threading.Lock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
 
 
 class Pool:
@@ -50,7 +58,12 @@ class Prefetcher(Generic[T]):
         self._pool = Pool(1)
         self._ahead: deque[tuple[int, Future[T]]] = deque()
         self._lent: T | None = None
-        _prefetchers.add(self)
+        self._process = os.getpid()
+
+    @property
+    def inherited(self) -> bool:
+        """In a forked child the thread is gone, and may have left `produce` in mid-step."""
+        return self._process != os.getpid()
 
     def get(self, key: int) -> T:
         """The result for a key, which stays as it is until the next call."""
@@ -58,7 +71,7 @@ class Prefetcher(Generic[T]):
         if not self._depth:
             self._lent = self._produce(key, spare)
             return self._lent
-        if self._ahead and self._ahead[0][0] != key:
+        if self.inherited or (self._ahead and self._ahead[0][0] != key):
             self.clear()
         while len(self._ahead) <= self._depth:
             upcoming = key + len(self._ahead) * self._step
@@ -70,22 +83,6 @@ class Prefetcher(Generic[T]):
     def clear(self) -> None:
         """Forget what was computed ahead, and wait until the thread is idle."""
         ahead, self._ahead = self._ahead, deque()
-        wait([future for _, future in ahead if not future.cancel()])
-
-    def _pause(self) -> None:
-        wait([future for _, future in list(self._ahead)])
-
-
-def _before_fork() -> None:
-    """A child must not inherit a reader in mid-step, or a lock that a vanished thread holds."""
-    for prefetcher in list(_prefetchers):
-        prefetcher._pause()
-
-
-def _after_fork() -> None:
-    for prefetcher in _prefetchers:
-        prefetcher._ahead = deque()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+        if not self.inherited:
+            wait([future for _, future in ahead if not future.cancel()])
+        self._process = os.getpid()

@@ -18,11 +18,14 @@ class Rows:
     within each window. Positions count rows from the start of the first epoch.
     """
 
-    def __init__(self, table: Table, room: int) -> None:
+    def __init__(self, table: Table, count: int, step: int, room: int) -> None:
+        self._count, self._step = count, step
         size = table.count * table.row_bytes
         # Narrow types grow as float32, and must not grow much beyond twice their stored size.
         held = size <= min(HELD_BYTES, room // 4, 2 * table.stored_bytes + 2 * WINDOW_BYTES)
-        self._reader = _WindowReader(table, held)
+        # A held table repeats its first rows at its end, so that even a wrapping batch is a view.
+        self._overhang = count - 1 if held else 0
+        self._reader = _WindowReader(table, held, self._overhang)
         self._windows = Prefetcher(self._reader.read, 1, 0 if held else 1)
         self._batch: Arrays = []
         self.shuffle(None)
@@ -32,12 +35,12 @@ class Rows:
         self._reader.seed = seed
         self._start = self._stop = 0
 
-    def take(self, position: int, count: int, step: int) -> Arrays:
+    def take(self, position: int) -> Arrays:
         """`count` rows, `step` apart. They are views where possible, valid until the next call."""
         if not self._start <= position < self._stop:
             self._move_to(position)
-        at = position - self._start
-        if self._order is None and position + (count - 1) * step < self._stop and step == 1:
+        at, count, step = position - self._start, self._count, self._step
+        if self._order is None and step == 1 and position + count <= self._stop + self._overhang:
             return [array[at : at + count] for array in self._arrays]
         self._batch = self._batch or self._reader.table.allocate(count)
         filled = 0
@@ -66,16 +69,19 @@ Window = tuple[Arrays, np.ndarray | None]  # the rows, and the order to take the
 
 
 class _WindowReader:
-    def __init__(self, table: Table, held: bool) -> None:
+    def __init__(self, table: Table, held: bool, overhang: int) -> None:
         self.table = table
         self.seed: int | None = None
+        self._random = np.random.RandomState(0)  # NumPy promises never to change its numbers.
         wanted = max(1, WINDOW_BYTES // table.row_bytes)
         self.run_rows = table.count if held else max(1, wanted // _RUNS)
         self.window_rows = table.count if held else wanted - wanted % self.run_rows
         self.windows = -(-table.count // self.window_rows)
-        self._held = table.allocate(table.count) if held else []
+        self._held = table.allocate(table.count + overhang) if held else []
         if held:
             table.read([(0, table.count)], self._held)
+        for array in self._held:
+            array[table.count :] = array[np.arange(overhang) % table.count]
 
     def length(self, window: int) -> int:
         return min(self.window_rows, self.table.count - window * self.window_rows)
@@ -101,5 +107,5 @@ class _WindowReader:
         return [(start, min(start + size, count)) for start in starts.tolist()]
 
     def _permutation(self, count: int, epoch: int, part: int) -> np.ndarray:
-        # NumPy promises that this generator's numbers will never change.
-        return np.random.RandomState([self.seed or 0, epoch % 2**32, part]).permutation(count)
+        self._random.seed([self.seed or 0, epoch % 2**32, part])
+        return self._random.permutation(count)

@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from minicaffe import files
+from minicaffe.data.prefetch import lock_against_forks
 from minicaffe.errors import FileError, FormatError, import_extra
 
 # The keys from a given one onward, in order; and the value of a key.
@@ -19,13 +19,14 @@ Access = tuple[Callable[[bytes], Iterator[bytes]], Callable[[bytes], bytes]]
 Items = Iterable[tuple[bytes, bytes]]
 
 _WRITE_BYTES = 2**25  # in one transaction
+_READ_ONLY: dict[str, Any] = {"subdir": False, "readonly": True, "lock": False}
 
 
 class Lmdb:
     """Open only during a read, since a process may open each LMDB once. That also leaves no
     handle for a forked child to inherit, and no mapped pages to pile up."""
 
-    _lock = threading.Lock()
+    _lock = lock_against_forks()
 
     def __init__(self, file: Path, name: str) -> None:
         self._file, self._name = file, name
@@ -76,15 +77,6 @@ class Lmdb:
                         transaction.cursor().putmulti(group, append=True)
         except lmdb.Error as error:
             raise OSError(str(error)) from error
-
-
-_READ_ONLY: dict[str, Any] = {"subdir": False, "readonly": True, "lock": False}
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=Lmdb._lock.acquire,
-        after_in_parent=Lmdb._lock.release,
-        after_in_child=Lmdb._lock.release,
-    )
 
 
 class LevelDb:

@@ -44,11 +44,10 @@ class DummyData(Source):
         if settings.data_filler:
             self._fillers = for_each_top("data_filler")
         self._random = [i for i, filler in enumerate(self._fillers) if filler.type != "constant"]
-        for blob, shape, filler in zip(top, shapes, self._fillers, strict=True):
+        for blob, shape in zip(top, shapes, strict=True):
             blob.reshape(*shape)
-            # The net claims the memory only after set-up, which would be too late.
-            self.context.claim(blob.shape)
-            self.context.claim(blob.shape, copies=-1)
+        self.check_room(top)
+        for blob, filler in zip(top, self._fillers, strict=True):
             if filler.type != "constant":
                 fillers.fill(np.empty(0), filler, self.context.random)  # checks the type
             elif not self.context.dry:

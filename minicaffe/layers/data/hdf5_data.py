@@ -44,14 +44,14 @@ class HDF5Data(Source):
         return shapes
 
     def restart(self) -> None:
-        self._rows = self._rows or Rows(self._table, self.context.room)
+        self._rows = self._rows or Rows(self._table, self.batch_size, self.world, self.context.room)
         self._rows.shuffle(self.seeds[0] if self.settings.shuffle else None)
         self._draws = Draws(self.seeds[0], self._transform.draws if self._transform else 0)
 
     def batch(self) -> list[np.ndarray]:
         assert self._rows is not None
         count = self.batch_size
-        arrays = self._rows.take(self.position + self.rank, count, self.world)
+        arrays = self._rows.take(self.position + self.rank)
         if self._transform is None:
             return arrays
         places = np.tile([0, *self._image[1:]], (count, 1))

@@ -48,6 +48,8 @@ class ImageSource(Source):
 
     def batch(self) -> list[np.ndarray]:
         assert self._prefetcher is not None
+        if self._prefetcher.inherited:
+            self.restart()
         return self._prefetcher.get(self.position)
 
     def guess_shapes(self, channels: int = 0, size: Shape = (0, 0)) -> list[Shape]:

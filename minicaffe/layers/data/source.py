@@ -55,7 +55,14 @@ class Source(Builtin):
         for blob, shape in zip(top, shapes, strict=False):
             blob.reshape(self.batch_size, *shape)
         if not self.context.dry:
+            self.check_room(top)
             self.restart()
+
+    def check_room(self, top: Blobs) -> None:
+        """The net claims the tops' memory after set-up, which is too late for filling them."""
+        for copies in (1, -1):
+            for blob in top:
+                self.context.claim(blob.shape, copies)
 
     def open(self, tops: int) -> list[Shape]:
         """Find the data, set `seeds`, and return the shape of one record for each top."""

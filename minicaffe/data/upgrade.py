@@ -1,0 +1,58 @@
+"""Rewriting old prototxts and weights in the current format."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from minicaffe import files, schema
+from minicaffe.errors import FormatError, UnsupportedError
+from minicaffe.schema import Message, kinds, pb, wire
+
+logger = logging.getLogger(__name__)
+
+
+def upgrade_file(source: Path, target: Path, replace: bool) -> str:
+    """Upgrade a "net", a "solver" or "weights", whichever the file holds, and return which."""
+    found = kinds.identify(wire.read_file(source, "file", 2**16, head=True))
+    with files.atomic_path(target, replace=replace) as temporary:
+        if found != kinds.TEXT:
+            wire.write_file(temporary, [_weights(source, found).SerializeToString()])
+            return "weights"
+        is_solver = schema.is_solver(source)
+        message = schema.read_solver(source) if is_solver else schema.read_net(source)
+        if not message.ListFields():
+            raise FormatError(f'"{source}" defines nothing.')
+        temporary.write_text(schema.to_text(message), "utf-8")
+        return "solver" if is_solver else "net"
+
+
+def _weights(source: Path, found: str) -> Message:
+    stored = [layer for layer in schema.read_weights(source) if layer.blobs]
+    net = pb.NetParameter(layer=[pb.LayerParameter(name=layer.name) for layer in stored])
+    specs = list(net.layer)
+    if found == kinds.WEIGHTS:
+        try:
+            net = schema.read_net(source)
+            specs = [spec for spec in net.layer if spec.blobs]
+        except UnsupportedError:
+            logger.warning('"%s" has a fork\'s settings; only names and weights are kept.', source)
+    for spec, layer in zip(specs, stored, strict=True):
+        if layer.slots not in (None, list(range(len(layer.blobs)))):
+            raise FormatError(
+                f'In "{source}", layer "{layer.name}" lacks the blobs that it shares. Load the '
+                "file into its net, and call net.save()."
+            )
+        del spec.blobs[:]
+        for blob in layer.blobs:
+            # Only the net can tell which of the four old axes are padding, so they stay.
+            spec.blobs.append((legacy_blob if blob.legacy else schema.array_to_blob)(blob.data))
+    return net
+
+
+def legacy_blob(array: np.ndarray) -> Message:
+    """A BlobProto of 4 axes that gives its shape as num, channels, height and width."""
+    blob = schema.array_to_blob(array)
+    blob.ClearField("shape")
+    blob.num, blob.channels, blob.height, blob.width = array.shape
+    return blob
