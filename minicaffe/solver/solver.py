@@ -321,11 +321,11 @@ class AdamSolver(SGDSolver):
     type = "Adam"
 
 
-_CLASSES = {kind.type: kind for kind in [SGDSolver, *SGDSolver.__subclasses__()]}
+_CLASSES = {kind.type: kind for kind in SGDSolver.__subclasses__()}
 
 
 def get_solver(solver_file: Any, **options: Any) -> Solver:
     """The solver of the type that the file names. `options` are those of `Solver`."""
     param = read_solver(solver_file, type_problem=type_problem)
     options.setdefault("source", source_path(solver_file))
-    return _CLASSES.get(param.type, Solver)(param, **options)
+    return _CLASSES.get(param.type, SGDSolver if param.type == "SGD" else Solver)(param, **options)
