@@ -1,5 +1,7 @@
 """Named arrays in HDF5 and .npz files, read as one table of float32 rows."""
 
+import os
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -14,7 +16,6 @@ import numpy as np
 
 from minicaffe import files
 from minicaffe.data.lists import read_file_list
-from minicaffe.data.prefetch import lock_against_forks
 from minicaffe.errors import (
     DataError,
     FormatError,
@@ -46,8 +47,14 @@ def array_file_kind(path: files.PathLike) -> str | None:
 
 @cache
 def _hdf5_lock() -> Any:
-    """Made after h5py is imported, so that a fork takes it before the lock of h5py itself."""
-    return lock_against_forks()
+    """A fork waits for this, so that no child inherits HDF5 in mid-step. It is made after h5py
+    is imported, and is therefore taken before h5py's own lock."""
+    lock = threading.Lock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
 
 
 class _Npz:
@@ -177,6 +184,12 @@ class Table:
             self.stored_bytes += prod(shape) * dtype.itemsize
         return rows
 
+    def chunk_rows(self) -> int:
+        """How many rows of the widest array the first file compresses together."""
+        _, name = max(zip(map(prod, self.shapes), self.names, strict=True))
+        with self.files[0].opened() as arrays:
+            return arrays[name].chunks[0] if getattr(arrays[name], "compression", None) else 1
+
     def allocate(self, rows: int) -> list[np.ndarray]:
         shapes = [(rows, *shape) for shape in self.shapes]
         return [aligned_zeros(prod(shape), np.dtype("f4")).reshape(shape) for shape in shapes]
@@ -195,6 +208,7 @@ class Table:
         for index, wanted in pieces.items():
             with self.files[index].opened() as arrays, np.errstate(over="ignore"):
                 for name, target in zip(self.names, out, strict=True):
+                    array = arrays[name]
                     for row, at, rows in wanted:
-                        values = arrays[name][row : row + rows]
+                        values = array[row : row + rows]
                         target[at : at + rows] = values.reshape(rows, *target.shape[1:])

@@ -15,7 +15,8 @@ from minicaffe.data.database import Database
 from minicaffe.data.datums import encoded_datum, raw_datum
 from minicaffe.data.hdf5_writer import write_hdf5
 from minicaffe.data.images import decode_image, encode_image
-from minicaffe.data.stores import LevelDb, Lmdb, backend_of
+from minicaffe.data.lmdb_file import Lmdb
+from minicaffe.data.stores import LevelDb, backend_of
 from minicaffe.data.upgrade import legacy_blob
 from minicaffe.errors import DataError, FileError, format_shape
 from minicaffe.random import Random

@@ -1,7 +1,6 @@
 """The records of a database in key order, for any position in an endless series of epochs."""
 
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 from minicaffe.data.datums import Datums
@@ -21,13 +20,13 @@ class Database:
         self._store = open_store(path)
         self._period = 0  # the number of records, once the end has been seen
         self.reset()
-        self._keys, self._values = self._scan(0, 1, 1)
+        self._keys, self._values = self._store.scan(0, 1, 1)
         if not self._keys:
             raise DataError(f'The database "{path}" has no records.')
         self.record_bytes = len(self._values[0])
 
     def reset(self) -> None:
-        self._bookmark = (0, b"")  # an index and its key
+        """Forget the block in memory."""
         self._first, self._step = 0, 1  # of the block in memory
         self._keys, self._values = [], []
 
@@ -46,7 +45,7 @@ class Database:
             at, between = divmod(index - self._first, step)
             if between or step != self._step or not 0 <= at < len(self._keys):
                 block = min(_BLOCK_RECORDS, _BLOCK_BYTES // (self.record_bytes + 1))
-                self._keys, self._values = self._scan(index, max(missing, block), step)
+                self._keys, self._values = self._store.scan(index, max(missing, block), step)
                 self._first, self._step, at = index, step, 0
             if not self._keys:
                 if self._period:
@@ -56,17 +55,3 @@ class Database:
             values += self._values[at : at + missing]
         name = self.name
         return Datums(values, lambda n: f'"{name}", key "{keys[n].decode(errors="replace")}"')
-
-    def _scan(self, index: int, count: int, step: int) -> tuple[list[bytes], list[bytes]]:
-        """Up to `count` keys and values, from the record with this index to the last at most."""
-        marked, key = self._bookmark if self._bookmark[0] <= index else (0, b"")
-        skip = index - marked
-        with self._store.reading() as (keys_from, value_of):
-            keys = list(islice(keys_from(key), skip, skip + count * step, step))
-            values = list(map(value_of, keys))
-        if keys:
-            self._bookmark = (index + (len(keys) - 1) * step, keys[-1])
-        if not all(values):
-            key = keys[list(map(bool, values)).index(False)]
-            raise DataError(f'"{self.name}", key {key!r}: the record is empty or damaged')
-        return keys, values

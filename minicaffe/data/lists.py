@@ -33,7 +33,7 @@ class Finder:
     the list, then from `folder`. `root` is put in front, with a separator if it needs one."""
 
     def __init__(self, listing: PathLike, root: str = "", folder: Path | None = None) -> None:
-        bases = ["", Path(listing).parent, folder or ""]
+        bases: list[PathLike] = ["", Path(listing).parent, folder or ""]
         roots = [root, os.path.join(root, "")]
         self._root = root
         self._prefixes = list(dict.fromkeys(os.path.join(b, r) for b in bases for r in roots))

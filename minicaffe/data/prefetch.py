@@ -1,23 +1,12 @@
 """Work done ahead on background threads, which end with their owner and survive a fork."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-
-
-def lock_against_forks() -> threading.Lock:
-    """A lock that a fork waits for, so that no child inherits half of what it guards."""
-    lock = threading.Lock()
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-        )
-    return lock
 
 
 class Pool:

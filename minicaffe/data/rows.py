@@ -74,14 +74,18 @@ class _WindowReader:
         self.seed: int | None = None
         self._random = np.random.RandomState(0)  # NumPy promises never to change its numbers.
         wanted = max(1, WINDOW_BYTES // table.row_bytes)
-        self.run_rows = table.count if held else max(1, wanted // _RUNS)
+        run_rows = min(wanted, max(wanted // _RUNS, table.chunk_rows()))
+        self.run_rows = table.count if held else run_rows
         self.window_rows = table.count if held else wanted - wanted % self.run_rows
         self.windows = -(-table.count // self.window_rows)
         self._held = table.allocate(table.count + overhang) if held else []
-        if held:
-            table.read([(0, table.count)], self._held)
+        for start in range(0, table.count if held else 0, wanted):
+            run = (start, min(start + wanted, table.count))
+            table.read([run], [array[start:] for array in self._held])
         for array in self._held:
             array[table.count :] = array[np.arange(overhang) % table.count]
+            for shared in (array, array.base):  # A GPU may keep what can never change.
+                shared.flags.writeable = False  # type: ignore[union-attr]
 
     def length(self, window: int) -> int:
         return min(self.window_rows, self.table.count - window * self.window_rows)

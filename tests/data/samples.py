@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from minicaffe.data.datums import raw_datum
-from minicaffe.data.stores import Lmdb
+from minicaffe.data.lmdb_file import Lmdb
 from minicaffe.layers.base import TRAIN, Context
 from minicaffe.net import Net
 from minicaffe.random import Random

@@ -7,8 +7,10 @@ from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from minicaffe.data.database import Database
 from minicaffe.data.datums import Datums, raw_datum
-from minicaffe.data.stores import LevelDb, Lmdb
+from minicaffe.data.lmdb_file import Lmdb
+from minicaffe.data.stores import LevelDb
 from minicaffe.errors import DataError, FileError, FormatError
 from minicaffe.schema import pb
 from tests.data.samples import build, layer, pixels, read, write_database, write_records
@@ -29,13 +31,49 @@ def test_the_backend_is_recognised_and_nothing_is_written(here, store):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
-def test_a_script_can_write_the_database_and_look_into_it_later(here):
-    with lmdb.open("db") as environment, environment.begin(write=True) as transaction:
-        transaction.put(b"a", raw_datum(pixels(1)[0], -3))
-    net = build(NET)
-    assert read(net, 1)["label"].tolist() == [-3, -3]
-    with lmdb.open("db", readonly=True) as environment:
-        assert environment.stat()["entries"] == 1
+def test_a_database_that_the_script_has_open_can_be_read(here):
+    with lmdb.open("db") as environment:
+        with environment.begin(write=True) as transaction:
+            transaction.put(b"a", raw_datum(pixels(1)[0], -3))
+        assert read(build(NET), 1)["label"].tolist() == [-3, -3]
+
+
+@pytest.mark.parametrize("options", [{}, {"lib_version": 1}])
+def test_any_tree_reads_as_the_lmdb_package_reads_it(here, options):
+    if options and int(lmdb.__version__.split(".")[0]) < 3:
+        pytest.skip("this lmdb has only one format")
+    random = np.random.RandomState(0)
+    with lmdb.open("db", map_size=2**28, sync=False, **options) as environment:
+        for _ in range(5):
+            with environment.begin(write=True) as transaction:
+                for size in random.choice([0, 7, 300, 2100, 9001], 600):
+                    transaction.put(random.bytes(random.randint(1, 200)), random.bytes(size))
+                for key in list(transaction.cursor().iternext(values=False))[::7]:
+                    transaction.delete(key)
+        assert environment.stat()["depth"] > 2
+        with environment.begin() as transaction:
+            expected = list(transaction.cursor())
+    store = Lmdb(here / "db" / "data.mdb", "db")
+    assert store.count() == len(expected)
+    for index, count, step in [(0, 9999, 1), *random.randint(1, [2500, 50, 40], (60, 3)).tolist()]:
+        found = list(zip(*store.scan(index, count, step), strict=True))
+        assert found == expected[index::step][:count]
+
+
+def test_a_damaged_page_is_an_error_and_never_a_crash(here):
+    file = write_database(here / "db", [*pixels(150, 4, 4), *pixels(4, 40, 40)]) / "data.mdb"
+    whole, random, refused = file.read_bytes(), np.random.RandomState(0), 0
+    for _ in range(300):
+        damaged = np.frombuffer(whole, np.uint8).reshape(-1, 4096).copy()
+        damaged[random.randint(len(damaged), size=3), random.randint(160, size=3)] = random.randint(
+            256
+        )
+        file.write_bytes(damaged)
+        try:
+            Database(here / "db").take(0, 200)
+        except (FormatError, DataError):
+            refused += 1
+    assert refused > 50
 
 
 def test_unusable_databases_say_why(here):
@@ -65,7 +103,7 @@ def test_unusable_databases_say_why(here):
         (pb.Datum(channels=-1, height=-1, width=1, data=b"a").SerializeToString(), "1 values"),
         (pb.Datum(data=b"abc", encoded=True).SerializeToString(), "none of JPEG"),
         (raw_datum(pixels(1, 4, 4)[0], 0), "3x4x4"),
-        (b"", "empty"),
+        (b"", "0 values"),
     ],
 )
 def test_a_bad_record_is_named_by_its_key(here, record, message):

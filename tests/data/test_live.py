@@ -74,7 +74,8 @@ def tool(real_caffe, name, *arguments):
 
 @pytest.mark.parametrize("backend", ["lmdb", "leveldb"])
 @pytest.mark.parametrize(
-    "flags", ["", "-gray", "-resize_height=5 -resize_width=13", "-encoded", "-encoded -gray"]
+    "flags",
+    ["", "-gray", "-resize_height=5 -resize_width=13", "-encoded", "-encode_type=bmp -gray"],
 )
 def test_each_side_reads_what_the_other_converts(real_caffe, data_sets, tmp_path, backend, flags):
     if backend == "leveldb":
