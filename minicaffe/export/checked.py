@@ -213,7 +213,7 @@ def to_onnx(
     for layer in probes.stateful(twin):
         logger.warning(
             'An ONNX model keeps no state, so layer "%s" starts every run from zeros. To carry a '
-            "sequence from one run to the next, give it expose_hidden: true.",
+            "sequence from one run to the next, use an LSTM or RNN with expose_hidden: true.",
             layer.layer_param.name,
         )
     return Export(twin, list(dict.fromkeys(outputs or twin.outputs)), dynamic).model
