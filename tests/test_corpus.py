@@ -19,7 +19,6 @@ from PIL import Image
 
 import minicaffe
 from minicaffe.compare.jobs import make_job, read_model
-from minicaffe.compare.measure import TOLERANCE, measure_all
 from minicaffe.compare.report import compare, label
 from minicaffe.compare.sides import CaffeError, Ours, run_caffe
 from minicaffe.errors import FormatError, MinicaffeError, UnsupportedError
@@ -73,32 +72,15 @@ def folder(tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def recorded(python, job, folder, **environment):
-    folder.mkdir()
-    [recording] = run_caffe(python, [job], folder, environment)
-    if isinstance(recording, CaffeError):
-        raise recording
-    return closing(recording)
-
-
 def assert_matches(python, job, folder):
-    """Within the tolerance, or as near as Caffe is to itself with other BLAS kernels."""
-    with recorded(python, job, folder / "native") as recording:
+    [recording] = run_caffe(python, [job], folder)
+    assert not isinstance(recording, CaffeError), recording
+    with closing(recording):
         report = compare(job, recording)
-        print(f"worst {report.worst.relative:.1e} in {label(report.worst.name)}", end=" ")
-        if report.unaligned:
-            print(f"({report.unaligned:.1e} with kinks)", end=" ")
-        assert all(row.finite for row in report.rows)
-        over = [row for row in report.rows if row.relative > TOLERANCE]
-        spread = dict.fromkeys(recording, 0.0)
-        for core in ("Sandybridge", "Nehalem", "Haswell"):
-            if over:
-                with recorded(python, job, folder / core, OPENBLAS_CORETYPE=core) as other:
-                    for row in measure_all(other.items(), recording):
-                        spread[row.name] = max(spread[row.name], row.relative)
-                print(f"({core}: {max(spread.values()):.1e})", end=" ")
-                over = [row for row in over if row.relative > spread.get(row.name, 0)]
-        assert not over, report.first
+    kinks = f" ({report.unaligned:.1e} with kinks)" if report.unaligned else ""
+    print(f"worst {report.worst.relative:.1e} in {label(report.worst.name)}{kinks}", end=" ")
+    assert all(row.finite for row in report.rows)
+    assert report.first is None
     return report
 
 

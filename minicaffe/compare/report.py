@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from minicaffe.blob import Blob
 from minicaffe.compare import recorder
 from minicaffe.compare.measure import TOLERANCE, Row, measure, measure_all
 from minicaffe.compare.sides import Job, Name, Ours, Recording
@@ -79,18 +80,28 @@ def _without_kinks(
     net = built.net if job.get("solver") else built
     makers = _makers(job)
 
-    def align(index: int) -> None:
+    def finished(index: int) -> Iterator[tuple[Blob, np.ndarray]]:
+        """The blobs that this layer is the last to write, with Caffe's values."""
+        kind, step = ("blob", 0) if built is net else ("kink", built.iter + 1)
         for blob in net.steps[index].top:
-            name = (
-                Name("blob", blob.name)
-                if built is net
-                else Name("kink", blob.name, 0, built.iter + 1)
-            )
+            name = Name(kind, blob.name, 0, step)
             if makers.get(("blob", blob.name)) == index and name in recording:
-                theirs = recording[name]
-                if measure(name, blob.read(), theirs).relative <= tolerance:
-                    blob.data = theirs
+                yield blob, recording[name]
 
+    def align_signs(index: int) -> None:
+        # In place, PReLU keeps its own copy of the input, whose signs Caffe's output tells.
+        step = net.steps[index]
+        for blob, theirs in finished(index) if step.type == "PReLU" and step.in_place else ():
+            x, slopes = blob.data, step.layer.blobs[0].data.reshape(step.layer.lined_up)
+            if x.shape == theirs.shape:
+                np.copyto(x, theirs, where=(slopes > 0) & (abs(x) < tolerance * x.std()))
+
+    def align(index: int) -> None:
+        for blob, theirs in finished(index):
+            if measure(Name("blob", blob.name), blob.read(), theirs).relative <= tolerance:
+                blob.data = theirs
+
+    net.before_forward(align_signs)
     net.after_forward(align)
     runs = Ours().results(job), Ours(fused=False).results(job), recorder.results(built, job)
     for (name, fused), (_, unfused), (_, aligned) in zip(*runs, strict=True):

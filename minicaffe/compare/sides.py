@@ -114,17 +114,14 @@ def script(jobs: Sequence[Job]) -> str:
 
 
 def run_caffe(
-    python: files.PathLike,
-    jobs: Sequence[Job],
-    folder: Path,
-    environment: Mapping[str, str] | None = None,
+    python: files.PathLike, jobs: Sequence[Job], folder: Path
 ) -> list[Recording | CaffeError]:
     """Record jobs into an empty folder. One process runs them all, unless one of them kills it."""
     outcomes: list[Recording | CaffeError] = []
     while waiting := jobs[len(outcomes) :]:
         program, stem = folder / "record.py", str(folder / f"from{len(outcomes)}.npz")
         program.write_text(script(waiting), "ascii")
-        settings = {**os.environ, "GLOG_minloglevel": "2", **(environment or {})}
+        settings = {**os.environ, "GLOG_minloglevel": "2"}
         try:
             ended = subprocess.run(
                 [python, program, stem], env=settings, stdin=subprocess.DEVNULL, capture_output=True

@@ -41,11 +41,7 @@ def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, text in {"net": NET, "train": NET + LOSS, "solver": SOLVER}.items():
         (tmp_path / f"{name}.prototxt").write_text(text)
-    aliases = {name: module for name, module in sys.modules.items() if name.startswith("caffe")}
-    yield
-    for name in [name for name in sys.modules if name.startswith("caffe")]:
-        if name not in aliases:
-            del sys.modules[name]
+    monkeypatch.setattr("minicaffe.install_as_caffe", lambda: None)  # It would outlast the test.
 
 
 @pytest.fixture
@@ -104,11 +100,12 @@ def test_a_wrong_gradient_is_blamed_on_the_last_layer_to_have_it(command):
     assert all(row["match"] for row in report["rows"] if row["kind"] == "blob")
 
 
-def test_a_value_across_a_kink_is_not_a_difference(command, tmp_path):
+@pytest.mark.parametrize("kind", ["ReLU", "PReLU"])
+def test_a_value_across_a_kink_is_not_a_difference(command, tmp_path, kind):
     (tmp_path / "kink.prototxt").write_text(
         """input: "x" input_shape { dim: [1, 3] }
         layer { name: "shift" type: "Bias" bottom: "x" top: "y" }
-        layer { name: "relu" type: "ReLU" bottom: "y" top: "y" }"""
+        layer { name: "relu" type: "ReLU" bottom: "y" top: "y" }""".replace("ReLU", kind)
     )
     Net("kink.prototxt").save("zeros.caffemodel")
 
@@ -219,6 +216,24 @@ def test_live_solver_that_shuffles_hdf5(command, real_caffe, tmp_path):
     (tmp_path / "train.prototxt").write_text("\n".join([data, *lines]))
     status, text = command("solver.prototxt --caffe", real_caffe)
     assert status == 0, text
+
+
+def test_live_python_layer_that_prints(real_caffe, tmp_path, monkeypatch):
+    (tmp_path / "double.py").write_text(
+        """import caffe
+class Double(caffe.Layer):
+    def setup(self, bottom, top): print("hello")
+    def reshape(self, bottom, top): top[0].reshape(*bottom[0].data.shape)
+    def forward(self, bottom, top): top[0].data[...] = 2 * bottom[0].data
+"""
+    )
+    layer = """layer { name: "double" type: "Python" bottom: "b" top: "c"
+                       python_param { module: "double" layer: "Double" } }"""
+    (tmp_path / "net.prototxt").write_text(NET + layer)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    run = [sys.executable, "-m", "minicaffe", "compare", "net.prototxt", "--json"]
+    report = json.loads(subprocess.check_output([*run, "--caffe", real_caffe]))
+    assert report["match"] and report["rows"][-1]["name"] == "c"
 
 
 def test_script_then_reference(command, real_caffe, tmp_path):
