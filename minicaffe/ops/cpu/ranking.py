@@ -3,6 +3,7 @@
 import heapq
 
 import numpy as np
+
 from minicaffe.ops.cpu.compiler import compiled
 
 
