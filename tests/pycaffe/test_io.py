@@ -1,5 +1,8 @@
 import io
 import subprocess
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -62,6 +65,16 @@ def test_other_colour_modes_load_as_rgb(mode, kind):
     file, image = io.BytesIO(), Image.fromarray(PIXELS).convert(mode)
     image.save(file, kind)
     np.testing.assert_allclose(caffe.io.load_image(file) * 255, image.convert("RGB"), atol=1e-4)
+
+
+def test_an_image_loads_from_a_url(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.handle_request, daemon=True).start()
+        image = caffe.io.load_image(f"http://127.0.0.1:{server.server_port}/a.png")
+    np.testing.assert_allclose(image * 255, PIXELS, atol=1e-4)
 
 
 def test_a_bad_image_is_an_ioerror_that_names_it(tmp_path):
