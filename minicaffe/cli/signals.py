@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from minicaffe.solver import Solver
+    from minicaffe.solver.parallel import Workers
 
 EFFECTS = ("stop", "snapshot", "none")
 
 
 @contextmanager
-def handling(solver: "Solver", **effects: str) -> Iterator[None]:
+def handling(solver: "Solver | Workers", **effects: str) -> Iterator[None]:
     """Give each signal named, such as SIGINT="stop", its effect. To stop also snapshots."""
 
     def handle(number: int, frame: object) -> None:

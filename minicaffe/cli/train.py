@@ -31,8 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_device_flags(parser)
 
 
-def run(args: argparse.Namespace) -> int | None:
+def run(args: argparse.Namespace) -> None:
+    from minicaffe.cli.launch import spread_over_gpus
     from minicaffe.cli.training import Training
 
+    spread_over_gpus(args)
     Training(args).run()
-    return None

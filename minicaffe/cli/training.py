@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from minicaffe.cli import common, output, scoring, signals
+from minicaffe.cli import common, launch, output, scoring, signals
 from minicaffe.errors import NetError, SolverError
-from minicaffe.layers.base import TEST, Context
+from minicaffe.layers.base import TEST
 from minicaffe.layers.registry import type_problem
 from minicaffe.net import weights as stored
 from minicaffe.net.feed import feed_from
 from minicaffe.schema import Message, is_solver, pb, read_net, read_solver, set_field
 from minicaffe.solver import get_solver, metrics, report, snapshots
-from minicaffe.solver.settings import TRAIN_NET_FIELDS
+from minicaffe.solver.settings import TRAIN_NET_FIELDS, asks_for_gpu
 
 logger = logging.getLogger(__name__)
 
@@ -31,17 +31,16 @@ _SYNTHETIC = (
 
 
 class Training:
-    """A solver built from the flags. `context` is for one worker of several."""
+    """A solver built from the flags, alone or as one worker of several."""
 
-    def __init__(self, args: argparse.Namespace, context: Context | None = None) -> None:
+    def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
-        self.leader = context is None or context.rank == 0
+        self.leader = launch.rank() == 0
         self.samples: list[str] = []  # for each net, in order, what its data is
         self.fit_test_iter = False  # the solver does not know the size of the test data
         param, source = self._settings()
-        if context is None:
-            common.use_device(args)
-        self.solver = get_solver(param, source=source, context=context, edit=self._feed)
+        workers = launch.take_device(args, asks_for_gpu(param))
+        self.solver = get_solver(param, source=source, edit=self._feed, workers=workers)
         if not self.solver.net.losses:
             raise NetError(
                 f"{self.solver.net.context.source or source}: the net has no loss, so there is "
@@ -145,8 +144,10 @@ class Training:
         if self.leader:
             snapshots.prepare(solver)  # A signal can ask for one, whatever the solver says.
         effects = {"SIGINT": args.sigint_effect, "SIGHUP": args.sighup_effect, "SIGTERM": "stop"}
-        with signals.handling(solver, **effects), self._showing_progress():
+        with signals.handling(solver.workers or solver, **effects), self._showing_progress():
             solver.solve()
+        if solver.workers:
+            solver.workers.leave()
         if self.leader:
             self._conclude()
 

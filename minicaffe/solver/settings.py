@@ -140,3 +140,8 @@ def snapshot_prefix(param: Message, source: Path | None) -> str:
     if prefix.endswith("/") or Path(prefix).is_dir():
         return str(Path(prefix, source.stem if source else "solver"))
     return prefix
+
+
+def asks_for_gpu(param: Message) -> bool:
+    """The schema's default is the GPU, but only a solver that says so is taken to want one."""
+    return param.HasField("solver_mode") and param.solver_mode == pb.SolverParameter.GPU

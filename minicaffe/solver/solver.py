@@ -14,12 +14,14 @@ from minicaffe.files import PathLike, resolve
 from minicaffe.layers.base import Context
 from minicaffe.layers.registry import type_problem
 from minicaffe.net import Net
-from minicaffe.schema import Message, pb, read_solver, source_path
+from minicaffe.schema import read_solver, source_path
 from minicaffe.solver import report, settings, snapshots, streams
 from minicaffe.solver.diagnosis import diagnose
 from minicaffe.solver.losses import Losses
+from minicaffe.solver.parallel import Workers
 from minicaffe.solver.rates import rate_at
 from minicaffe.solver.report import routine
+from minicaffe.solver.schedule import Schedule
 from minicaffe.solver.update import Updater
 
 logger = logging.getLogger(__name__)
@@ -31,7 +33,8 @@ class Solver:
     """Trains the net of a solver file, its text, or a SolverParameter message.
 
     `edit` may rewrite each net's definition, whose `state` is complete, before it is built.
-    `source` is the file that a message came from.
+    `source` is the file that a message came from. With `workers`, this solver is one of several
+    that average their gradients.
 
     Attributes:
         net, test_nets: the nets. Test nets share the trained weights from the first step on.
@@ -53,6 +56,7 @@ class Solver:
         context: Context | None = None,
         edit: settings.Edit | None = None,
         source: Path | None = None,
+        workers: Workers | None = None,
     ) -> None:
         self.param = param = read_solver(solver_file, type_problem=type_problem)
         self.source = source = source or source_path(solver_file)
@@ -63,9 +67,13 @@ class Solver:
             )
         self.type = param.type = self.type or param.type
         settings.check(param, str(source or "The solver"))
-        if context is None:
-            _select_device(param)
+        undecided = context is None and workers is None and runtime.default_place.ops.on_host
+        if undecided and settings.asks_for_gpu(param):
+            runtime.set_device(param.device_id)
         self.context = context = replace(context or Context(), source=source)
+        self.workers = workers
+        if workers:
+            context.rank, context.world = workers.rank, workers.world
         if param.random_seed >= 0:
             context.random.seed(param.random_seed + context.rank)
         self.net, *self.test_nets = settings.build_nets(param, context, edit)
@@ -81,6 +89,10 @@ class Solver:
         self.callbacks: list[tuple[Callback, Callback]] = []
         self._prepared = self._resumed = self._updating = False
         self._displayed = time.perf_counter(), 0
+        self._schedule: Schedule | None = None
+        self._basis: object = None
+        if workers:
+            workers.join(self)
         if param.debug_info:
             report.log_magnitudes(self.net, self._display_due)
 
@@ -154,6 +166,7 @@ class Solver:
         if not self._resumed:
             self.losses.count = 0
         self._resumed = False
+        self._plan()
         while self.iter < stop and not self.stop_requested:
             now = self.iter
             if test_every and now % test_every == 0 and (now or param.test_initialization):
@@ -173,9 +186,7 @@ class Solver:
             if self.snapshot_requested or (snapshot_every and self.iter % snapshot_every == 0):
                 self.snapshot_requested = False
                 self.snapshot()
-        if not self.context.place.ops.on_host:
-            with self._diagnosing(self.net):
-                self.context.place.ops.synchronize()
+        self._catch_up()
 
     def _prepare(self) -> None:
         if self.param.snapshot and self.context.rank == 0:
@@ -184,23 +195,23 @@ class Solver:
         self._displayed = time.perf_counter(), self.iter
         self._prepared = True
 
+    def _plan(self) -> None:
+        """Work the iteration out anew if anything that it was built from has changed."""
+        hooks = sum(map(len, self.net.hooks.values()))
+        basis = self.context.place.ops, len(self.callbacks), hooks, self.updater.basis()
+        if self._schedule is None or basis != self._basis:
+            self._schedule, self._basis = Schedule(self), basis
+
     def iterate(self) -> None:
         """One iteration's computing, with no logging or counting."""
-        self.net.clear_param_diffs()
-        for on_start, _ in self.callbacks:
-            on_start()
-        self.compute_gradients()
-        for _, on_gradients_ready in self.callbacks:
-            on_gradients_ready()
-        self.update(self.next_rate())
+        assert self._schedule is not None
+        self._schedule.run()
 
-    def compute_gradients(self) -> None:
-        """Add up the gradients of `iter_size` batches."""
-        passes = self.param.iter_size
-        for index in range(passes):
-            self.net.run_forward()
-            self.losses.add_pass(index, passes)
-            self.net.run_backward()
+    def _catch_up(self) -> None:
+        """Raise any fault that a device has yet to report."""
+        if self._schedule and self._schedule.replayer:
+            with self._diagnosing(self.net):
+                self._schedule.replayer.check()
 
     def next_rate(self) -> float:
         """Advance the rate policy to this iteration, and return the rate for `update`."""
@@ -236,6 +247,7 @@ class Solver:
 
     def test_all(self) -> None:
         """Run each test net for its `test_iter` batches, and log the mean outputs."""
+        self._catch_up()
         self.share_weights(*self.test_nets)
         before = streams.capture(self.context.random, self.test_nets)
         for index, net in enumerate(self.test_nets):
@@ -259,14 +271,11 @@ class Solver:
 
     def snapshot(self) -> None:
         """Write <prefix>_iter_<iter>.caffemodel and .solverstate. Every worker must call it."""
+        self._catch_up()
         with self._diagnosing(self.net):
-            self.context.place.ops.synchronize()
             mine = streams.capture(self.context.random, [self.net, *self.test_nets])
-            self.saved = self.iter, snapshots.save(self, self.gather(mine))
-
-    def gather(self, mine: streams.Streams) -> list[streams.Streams]:
-        """Every worker's streams, in order of rank."""
-        return [mine]
+            everyone = self.workers.gather(mine) if self.workers else [mine]
+            self.saved = self.iter, snapshots.save(self, everyone)
 
     def restore(self, state_file: PathLike) -> None:
         """Carry on from a .solverstate and the weights that were saved with it."""
@@ -288,13 +297,6 @@ class Solver:
         kept = f'The last snapshot is "{self.saved[1]}"' if self.saved else "Nothing was saved"
         found = str(error).rstrip(".")
         return NumericError(f"Stopped at iteration {self.iter}: {found}.\n{cause}\n{kept}.")
-
-
-def _select_device(param: Message) -> None:
-    """Follow an explicit `solver_mode: GPU`, unless the program has chosen a GPU itself."""
-    asked = param.HasField("solver_mode") and param.solver_mode == pb.SolverParameter.GPU
-    if asked and runtime.default_place.ops.on_host:
-        runtime.set_device(param.device_id)
 
 
 class SGDSolver(Solver):

@@ -50,6 +50,8 @@ class Updater:
         self.place = place = net.context.place
         self._formula = _whole_update(self.rule.step)
         self._settings = [attrgetter(name) for name in self.rule.settings]
+        common = "weight_decay regularization_type elastic_net_beta clip_gradients iter_size"
+        self._fixed = attrgetter(*common.split(), *self.rule.settings)
         self.history = [
             Blob(learnable.blob.shape, learnable.blob.name, place)
             for _ in self.rule.history
@@ -77,6 +79,10 @@ class Updater:
                 self._moving.append(entry)
             elif forced:
                 self._frozen.append(learnable.blob)
+
+    def basis(self) -> tuple[Any, ...]:
+        """Everything but the rate that a recorded `apply` depends on."""
+        return len(self._moving), self._fixed(self.param)
 
     def corrected(self, rate: float, iteration: int) -> float:
         """The rate to hand to `apply`."""

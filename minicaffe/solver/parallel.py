@@ -1,0 +1,153 @@
+"""Data-parallel training on torch.distributed: gloo between CPUs, NCCL between GPUs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from minicaffe.blob import Blob
+from minicaffe.errors import DeviceError, import_extra
+from minicaffe.layers.data.source import Source
+from minicaffe.net.build import Learnable
+from minicaffe.net.core import Call
+from minicaffe.ops import Ops
+from minicaffe.ops.formula import multiply
+
+if TYPE_CHECKING:
+    from minicaffe.solver.solver import Solver
+
+BUCKET = 4 * 2**20  # gradients to collect before sending them
+PATIENCE = timedelta(hours=2)  # with a silent worker; the others wait while the first one tests
+
+
+class _Bucket:
+    """Some parameters' gradients, side by side in one array."""
+
+    def __init__(self, blobs: list[Blob], ops: Ops) -> None:
+        ends = list(accumulate(blob.count for blob in blobs))
+        self.flat = ops.zeros((ends[-1],))
+        pairs = zip(blobs, ends, strict=True)
+        self.parts = [(b, self.flat[end - b.count : end].reshape(b.shape)) for b, end in pairs]
+        self.sending: Any = None
+
+
+class Workers:
+    """This process's part in a job that `torchrun` started.
+
+    Attributes:
+        stop_requested, snapshot_requested: as on a solver. All workers act on either together.
+    """
+
+    def __init__(self, ops: Ops) -> None:
+        self.torch = import_extra("torch", "torch", "Training on several processes")
+        self.dist, self.ops = self.torch.distributed, ops
+        self.stop_requested = self.snapshot_requested = False
+        self._vote: tuple[Any, Any] | None = None
+        self._solver: Solver | None = None
+        with self._together():
+            self.dist.init_process_group("gloo", timeout=PATIENCE)
+            self.rank, self.world = self.dist.get_rank(), self.dist.get_world_size()
+            self._heavy = None  # the group for weights and gradients
+            if getattr(ops, "cuda", False):
+                self.torch.cuda.set_device(ops.device)  # type: ignore[attr-defined]
+                self._heavy = self.dist.new_group(backend="nccl", timeout=PATIENCE)
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            saved = self._solver and self._solver.saved
+            advice = "Nothing was saved in this run"
+            if saved:
+                state = str(saved[1]).replace(".caffemodel", ".solverstate")
+                advice = f"To carry on, start the job again with -snapshot {state}"
+            reason = str(error).splitlines()[0].rpartition("] ")[2].split(". ")[0]
+            raise DeviceError(
+                f"Another worker has died or cannot be reached ({reason}). {advice}."
+            ) from None
+
+    def _tensor(self, array: Any) -> Any:
+        return self.torch.from_numpy(array) if self.ops.on_host else array
+
+    def join(self, solver: "Solver") -> None:
+        """Start from the first worker's weights, and its order of the records."""
+        self._solver = solver
+        solver.after_step.append(partial(self._agree, solver))
+        sources = [layer for layer in solver.net.layers if isinstance(layer, Source)]
+        states = self.gather([source.saved_state() for source in sources])[0]
+        for source, state in zip(sources, states, strict=True):
+            source.restore_state(state)
+        with self._together():
+            for learnable in solver.net.learnables:
+                self.dist.broadcast(self._tensor(learnable.blob.value), 0, self._heavy)
+
+    def with_averaging(self, backward: list[Call], learnables: list[Learnable]) -> list[Call]:
+        """Send each bucket as soon as backward has filled it, and wait for all at the end."""
+        owned: dict[Any, list[Blob]] = {}
+        for learnable in learnables:
+            if learnable.lr_mult:  # its first layer is the last that backward reaches
+                owned.setdefault(learnable.step, []).append(learnable.blob)
+        calls, buckets, ready = [], [], list[Blob]()
+
+        def send_ready() -> None:
+            buckets.append(_Bucket(ready, self.ops))
+            calls.append(Call(partial(self._pack, buckets[-1]), replayable=True))
+            calls.append(Call(partial(self._send, buckets[-1])))
+            ready.clear()
+
+        for call in backward:
+            calls.append(call)
+            ready += [blob for step in call.steps for blob in owned.pop(step, ())]
+            if sum(blob.count for blob in ready) >= BUCKET:
+                send_ready()
+        ready += [blob for blobs in owned.values() for blob in blobs]
+        if ready:
+            send_ready()
+        calls.append(Call(partial(self._wait, buckets)))
+        return calls + [Call(partial(self._unpack, bucket), replayable=True) for bucket in buckets]
+
+    def _pack(self, bucket: _Bucket) -> None:
+        for blob, part in bucket.parts:
+            self.ops.map(multiply, blob.grad, 1 / self.world, out=part)
+
+    def _send(self, bucket: _Bucket) -> None:
+        with self._together():
+            tensor = self._tensor(bucket.flat)
+            bucket.sending = self.dist.all_reduce(tensor, group=self._heavy, async_op=True)
+
+    def _wait(self, buckets: list[_Bucket]) -> None:
+        with self._together():
+            for bucket in buckets:
+                bucket.sending.wait()
+
+    def _unpack(self, bucket: _Bucket) -> None:
+        for blob, part in bucket.parts:
+            self.ops.copy(part, blob.grad)
+
+    def _agree(self, solver: "Solver") -> None:
+        """Act on the last iteration's vote to stop or snapshot, and start the next vote."""
+        with self._together():
+            if self._vote:
+                work, ballots = self._vote
+                work.wait()
+                solver.stop_requested, solver.snapshot_requested = map(bool, ballots.tolist())
+            asked, self.snapshot_requested = self.snapshot_requested, False
+            ballots = self.torch.tensor([int(self.stop_requested), int(asked)])
+            self._vote = self.dist.all_reduce(ballots, async_op=True), ballots
+
+    def gather(self, mine: Any) -> list[Any]:
+        """Every worker's value, in order of rank."""
+        everyone = [None] * self.world
+        with self._together():
+            self.dist.all_gather_object(everyone, mine)
+        return everyone
+
+    def leave(self) -> None:
+        with self._together():
+            if self._vote:
+                self._vote[0].wait()
+            self.dist.barrier()
+            self.dist.destroy_process_group()

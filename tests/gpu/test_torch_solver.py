@@ -1,0 +1,178 @@
+"""Training on the PyTorch provider, with recorded steps, against the CPU provider."""
+
+import inspect
+import os
+
+import numpy as np
+import pytest
+
+from minicaffe import Net, get_solver
+from minicaffe.errors import DataError, NumericError
+from minicaffe.layers import Context
+from minicaffe.ops import Ops
+from minicaffe.ops.cpu import CpuOps
+from minicaffe.random import Random
+from minicaffe.runtime import Place
+from minicaffe.solver.replay import CHECK_EVERY
+
+pytest.importorskip("torch")
+from minicaffe.ops.torch import TorchOps
+
+DEVICE = os.environ.get("MINICAFFE_TEST_DEVICE", "cpu")
+OPERATIONS = sorted(Ops.__abstractmethods__ - {"zeros", "upload", "download"})
+
+
+class Taped(TorchOps):
+    """Records on CPU tensors as a CUDA graph does on a GPU: calls are kept with their arguments
+    and not run, and nothing may pass between host and device meanwhile."""
+
+    tape = None
+    replays = 0
+
+    def __getattribute__(self, name):
+        found = super().__getattribute__(name)
+        if name in OPERATIONS and self.tape is not None:
+            return lambda *args, **kwargs: self.tape.append((found, args, kwargs))
+        assert name not in ("zeros", "upload", "download") or self.tape is None
+        return found
+
+    def record(self, work):
+        self.tape = tape = []
+        work()
+        self.tape = None
+
+        def replay():
+            self.replays += 1
+            for function, args, kwargs in tape:
+                function(*args, **kwargs)
+
+        return replay
+
+
+def device_ops():
+    return Taped("cpu") if DEVICE == "cpu" else TorchOps(DEVICE)
+
+
+FILL = 'weight_filler { type: "xavier" }'
+SOURCES = {
+    "inputs": 'input: ["x", "label"] input_shape { dim: [6, 3, 9, 9] } input_shape { dim: 6 }',
+    "random": """layer { name: "d" type: "DummyData" top: "x" top: "label" dummy_data_param {
+        shape { dim: [6, 3, 9, 9] } shape { dim: 6 }
+        data_filler { type: "gaussian" } data_filler { value: 2 } } }""",
+}
+BODY = f"""
+layer {{ name: "c" type: "Convolution" bottom: "x" top: "c"
+         convolution_param {{ num_output: 4 kernel_size: 3 bias_term: false {FILL} }} }}
+layer {{ name: "n" type: "BatchNorm" bottom: "c" top: "c" }}
+layer {{ name: "s" type: "Scale" bottom: "c" top: "c" scale_param {{ bias_term: true }} }}
+layer {{ name: "t" type: "TanH" bottom: "c" top: "c" }}
+layer {{ name: "p" type: "Pooling" bottom: "c" top: "p" pooling_param {{ kernel_size: 2 stride: 2 }} }}
+layer {{ name: "o" type: "Dropout" bottom: "p" top: "p" include {{ stage: "dropout" }} }}
+layer {{ name: "f" type: "InnerProduct" bottom: "p" top: "f"
+         inner_product_param {{ num_output: 5 {FILL} }} }}
+layer {{ name: "loss" type: "SoftmaxWithLoss" bottom: "f" bottom: "label" top: "loss" }}
+"""
+
+
+def solver_on(ops, settings="momentum: 0.9", source="inputs"):
+    text = f"""net_param {{ {SOURCES[source]} {BODY} }} random_seed: 3 base_lr: 0.01
+        lr_policy: "inv" gamma: 0.3 power: 1 weight_decay: 0.01 average_loss: 3 {settings}"""
+    solver = get_solver(text, context=Context(place=Place(ops), random=Random()))
+    if source == "inputs":
+        feed(solver, 6)
+    return solver
+
+
+def feed(solver, count, seed=0):
+    rng = np.random.default_rng(seed)
+    x, label = rng.standard_normal((count, 3, 9, 9)), rng.integers(5, size=count)
+    solver.net.set_inputs({"x": x, "label": label})
+
+
+def assert_same_training(train, *arguments):
+    solvers = [solver_on(ops, *arguments) for ops in (device_ops(), CpuOps())]
+    for solver in solvers:
+        train(solver)
+    assert getattr(solvers[0].context.place.ops, "replays", 1)
+    assert solvers[0].smoothed_loss == pytest.approx(solvers[1].smoothed_loss, rel=1e-4)
+    for found, expected in zip(*(solver.net.learnables for solver in solvers), strict=True):
+        error = np.linalg.norm(found.blob.data - expected.blob.data)
+        assert error <= 1e-4 * np.linalg.norm(expected.blob.data), found.blob.name
+
+
+def test_the_providers_have_the_same_signatures():
+    for name in Ops.__abstractmethods__:
+        lists = [
+            list(inspect.signature(getattr(ops, name)).parameters)
+            for ops in (CpuOps(), device_ops())
+        ]
+        assert lists[0] == lists[1] == list(inspect.signature(getattr(Ops, name)).parameters)[1:]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *(f'type: "{kind}" momentum: 0.9' for kind in ("SGD", "Nesterov", "AdaDelta", "Adam")),
+        *(f'type: "{kind}"' for kind in ("AdaGrad", "RMSProp")),
+        'iter_size: 2 clip_gradients: 0.5 regularization_type: "ElasticNet"',
+        'train_state { stage: "dropout" }',
+    ],
+)
+def test_every_solver_matches_the_cpu(settings):
+    assert_same_training(lambda solver: solver.step(12), settings, "random")
+
+
+def test_edits_between_recorded_steps_take_effect():
+    def train(solver):
+        for step in range(30):
+            feed(solver, 6 if step < 12 else 10, step)
+            if step == 9:
+                solver.net.params["f"][0].data[...] *= 0.5
+                solver.param.base_lr = 0.03
+            if step == 24:
+                solver.param.momentum = 0.2
+            solver.step(1)
+
+    assert_same_training(train)
+
+
+def test_a_bad_label_in_a_recorded_step_is_still_reported():
+    solver = solver_on(device_ops())
+    solver.step(8)
+    solver.net.blobs["label"].data[4] = 7
+    with pytest.raises(DataError, match=r'layer "loss".*label 7'):
+        solver.step(10 * CHECK_EVERY)
+    assert solver.iter <= 8 + CHECK_EVERY
+
+
+def test_broken_weights_are_not_saved(tmp_path):
+    solver = solver_on(device_ops(), f'snapshot: 10 snapshot_prefix: "{tmp_path.as_posix()}/run"')
+    solver.step(8)
+    solver.net.blobs["x"].data[0, 0, 0, 0] = np.nan
+    with pytest.raises(NumericError, match='first blob affected is "x"'):
+        solver.step(5)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_net_follows_a_change_of_mode():
+    place = Place(CpuOps())
+    net = Net(SOURCES["inputs"] + BODY, 0, context=Context(place=place))
+    net.blobs["x"].data = np.random.default_rng(0).standard_normal((6, 3, 9, 9))
+    losses = []
+    for ops in (place.ops, device_ops(), CpuOps()):
+        place.move_to(ops)
+        losses.append(float(net.forward()["loss"]))
+    assert losses == pytest.approx(losses[:1] * 3, rel=1e-5)
+
+
+def test_batches_of_a_read_only_array_come_from_one_upload():
+    ops, rows = device_ops(), np.arange(12, dtype=np.float32).copy()
+    rows.flags.writeable = False
+    out, host = ops.zeros((4,)), np.empty(4, np.float32)
+    for start in (0, 8):
+        ops.upload(rows[start : start + 4], out)
+        ops.download(out, host)
+        np.testing.assert_array_equal(host, rows[start : start + 4])
+    assert len(ops._upload.resident) == 1
+    del rows
+    assert not ops._upload.resident

@@ -1,0 +1,93 @@
+"""Several training processes, on loopback."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from minicaffe.schema import read_weights
+
+pytest.importorskip("torch")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds workers through /proc")
+
+NET = """
+layer { name: "data" type: "HDF5Data" top: "x" top: "label"
+        hdf5_data_param { source: "data.npz" batch_size: %d } }
+layer { name: "a" type: "InnerProduct" bottom: "x" top: "a"
+        inner_product_param { num_output: 9 weight_filler { type: "xavier" } } }
+layer { name: "t" type: "TanH" bottom: "a" top: "a" }
+layer { name: "b" type: "InnerProduct" bottom: "a" top: "b"
+        inner_product_param { num_output: 3 weight_filler { type: "xavier" } } }
+layer { name: "loss" type: "SoftmaxWithLoss" bottom: "b" bottom: "label" top: "loss" }
+"""
+SOLVER = """base_lr: 0.05 lr_policy: "fixed" momentum: 0.9 weight_decay: 0.01 random_seed: 1
+display: 10 test_iter: 1 test_interval: 20 solver_mode: CPU"""
+TORCHRUN = ["torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m"]
+
+
+def start(folder, name, batch, workers, *flags):
+    rng = np.random.default_rng(0)
+    np.savez(folder / "data.npz", x=rng.standard_normal((101, 7)), label=rng.integers(3, size=101))
+    text = f'net_param {{ {NET % batch} }} {SOLVER} snapshot_prefix: "{name}"'
+    (folder / "solver.prototxt").write_text(text)
+    command = [
+        sys.executable,
+        "-m",
+        *TORCHRUN * (workers > 1),
+        "minicaffe",
+        "train",
+        "solver.prototxt",
+    ]
+    with (folder / f"{name}.log").open("w") as log:
+        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+        return subprocess.Popen(
+            [*command, *flags], cwd=folder, env=environment, stdout=log, stderr=log
+        )
+
+
+def train(folder, name, batch, workers, steps, *flags):
+    status = start(folder, name, batch, workers, f"--set=max_iter={steps}", *flags).wait(200)
+    assert status == 0, (folder / f"{name}.log").read_text()
+    layers = read_weights(folder / f"{name}_iter_{steps}.caffemodel")
+    return np.concatenate([blob.data.ravel() for layer in layers for blob in layer.blobs])
+
+
+def running_workers(folder, job):
+    """The workers' process ids, once they have saved a snapshot."""
+    deadline = time.monotonic() + 200
+    while not list(folder.glob("*.solverstate")):
+        assert job.poll() is None and time.monotonic() < deadline
+        time.sleep(0.02)
+    lists = Path(f"/proc/{job.pid}/task").glob("*/children")
+    return [int(pid) for path in lists for pid in path.read_text().split()]
+
+
+def test_two_workers_equal_one_with_twice_the_batch(tmp_path):
+    one, two = train(tmp_path, "one", 16, 1, 30), train(tmp_path, "two", 8, 2, 30)
+    assert np.linalg.norm(one - two) <= 1e-4 * np.linalg.norm(one)
+    log = (tmp_path / "two.log").read_text()
+    assert log.count("Iteration 20, lr") == log.count("Iteration 20, Testing") == 1
+
+
+def test_a_killed_worker_ends_the_job_which_then_resumes_exactly(tmp_path):
+    job = start(tmp_path, "cut", 8, 2, "--set=max_iter=1000000", "--set=snapshot=50")
+    os.kill(running_workers(tmp_path, job)[-1], signal.SIGKILL)
+    assert job.wait(100) != 0
+    assert "Another worker has died" in (tmp_path / "cut.log").read_text()
+    last = max(int(path.stem.rpartition("_")[2]) for path in tmp_path.glob("cut*.solverstate"))
+    resumed = train(tmp_path, "on", 8, 2, last + 20, f"-snapshot=cut_iter_{last}.solverstate")
+    np.testing.assert_array_equal(resumed, train(tmp_path, "whole", 8, 2, last + 20))
+
+
+def test_a_signal_to_one_worker_stops_all_with_a_snapshot(tmp_path):
+    job = start(tmp_path, "run", 8, 2, "--set=max_iter=1000000", "--set=snapshot=50")
+    os.kill(running_workers(tmp_path, job)[-1], signal.SIGINT)
+    assert job.wait(100) == 0
+    stopped = (tmp_path / "run.log").read_text().partition("add: -snapshot ")[2].split()[0]
+    assert (tmp_path / stopped).exists()
