@@ -100,9 +100,8 @@ def definition(shape, kind, settings, _, more=None, tops=1):
     if indexes:
         settings += " loss_weight: 1"
     if indexes and kind != "Embed":
-        lines.append(
-            f'layer {{ name: "x" type: "Parameter" top: "x" parameter_param {{ shape {{ dim: {list(shape)} }} }} }}'
-        )
+        block = f"parameter_param {{ shape {{ dim: {list(shape)} }} }}"
+        lines.append(f'layer {{ name: "x" type: "Parameter" top: "x" {block} }}')
     for name, dims in list(bottoms.items())[len(lines) - 1 :]:
         lines.append(f'input: "{name}" input_shape {{ dim: {list(dims)} }}')
     wiring = [f'bottom: "{name}"' for name in bottoms] + [f'top: "y{i}"' for i in range(tops)]

@@ -66,7 +66,8 @@ layer {{ name: "c" type: "Convolution" bottom: "x" top: "c"
 layer {{ name: "n" type: "BatchNorm" bottom: "c" top: "c" }}
 layer {{ name: "s" type: "Scale" bottom: "c" top: "c" scale_param {{ bias_term: true }} }}
 layer {{ name: "t" type: "TanH" bottom: "c" top: "c" }}
-layer {{ name: "p" type: "Pooling" bottom: "c" top: "p" pooling_param {{ kernel_size: 2 stride: 2 }} }}
+layer {{ name: "p" type: "Pooling" bottom: "c" top: "p"
+         pooling_param {{ kernel_size: 2 stride: 2 }} }}
 layer {{ name: "o" type: "Dropout" bottom: "p" top: "p" include {{ stage: "dropout" }} }}
 layer {{ name: "f" type: "InnerProduct" bottom: "p" top: "f"
          inner_product_param {{ num_output: 5 {FILL} }} }}

@@ -90,9 +90,12 @@ IN_PLACE = {
     "power": layer("p", "Power", "fc", "fc", "power_param { power: 3 shift: 1 }"),
     "softmax, tanh": layer("s", "Softmax", "fc", "fc") + layer("t", "TanH", "fc", "fc"),
     "negative slope": layer("r", "ReLU", "fc", "fc", "relu_param { negative_slope: -2 }"),
-    "product": dense("other", "x") + layer("e", "Eltwise", "fc other", "fc", "eltwise_param { operation: PROD }"),
-    "chain": "".join(layer(kind, kind, "fc", "fc") for kind in ("BatchNorm", "Scale", "PReLU", "Bias")),
-}  # fmt: skip
+    "product": dense("other", "x")
+    + layer("e", "Eltwise", "fc other", "fc", "eltwise_param { operation: PROD }"),
+    "chain": "".join(
+        layer(kind, kind, "fc", "fc") for kind in ("BatchNorm", "Scale", "PReLU", "Bias")
+    ),
+}
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -219,10 +222,14 @@ def test_a_registered_layer_needs_only_the_four_methods():
         (dense("a", "x", more="param {} param {} param {}"), NetError, "3 param blocks"),
         (dense("a", "x", more="loss_weight: [1, 2]"), NetError, "2 loss weights"),
         (layer("e", "Eltwise", "x", "y"), NetError, '"e".*bottom.*found 1'),
-        (layer("a", "Relu", "x", "a") + layer("b", "Wat", "a", "b"), UnsupportedError, "(?s)ReLU.*Wat"),
+        (
+            layer("a", "Relu", "x", "a") + layer("b", "Wat", "a", "b"),
+            UnsupportedError,
+            "(?s)ReLU.*Wat",
+        ),
         (dense("huge", "x", outputs=2**30), LimitError, '"huge".*1073741824x4'),
     ],
-)  # fmt: skip
+)
 def test_mistakes_get_a_sentence(text, kind, words):
     with pytest.raises(kind, match=words):
         build(text)

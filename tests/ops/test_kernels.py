@@ -192,6 +192,17 @@ def test_pointwise_convolution(seed):
     check_convolution(new, convolution.Pointwise, *counts, size, window)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_data_gradient_of_few_channels(seed):
+    new = Arrays(seed)
+    x = new(new.pick(1, 7), new.pick(2, 6), new.pick(7, 200), new.pick(2, 150))
+    window = draw_window(new, 2)
+    w = new(10, x.shape[1] // new.pick(1, 2), *window.kernel)
+    dy, dx = new(len(x), 10, *output_size(x.shape[2:], window)), new(*x.shape)
+    convolution.FewChannels(x.shape, w.shape, dy.shape, window, x.dtype).data_grad()(dy, w, dx)
+    new.check(dx, plain.convolution(x, w, dy, window)[1])
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_pooling(seed):
     new = Arrays(seed)

@@ -74,7 +74,7 @@ def _drive(notices, tasks, scratch, stride, arguments):  # type: ignore[no-untyp
 @cache
 def _fingerprint(file: str) -> bytes:
     """Numba's cache watches one file, and a kernel draws on its own and on the shared ones."""
-    shared = ("../formula", "simd", "functions", "board", "compiler", "tiles")
+    shared = ("../formula", "simd", "functions", "board", "compiler", "tiles", "toom_cook")
     paths = [Path(file), *(_HERE / f"{name}.py" for name in shared)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 

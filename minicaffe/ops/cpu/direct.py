@@ -39,6 +39,7 @@ from minicaffe.ops.cpu.tiles import (
     multiply,
     panels,
     round_up,
+    store_tile,
     task_ranges,
     tile_rows,
 )
@@ -121,9 +122,7 @@ def _forward(
                         source + origins[start + minimum(i + r, last)] for r in range(tile_rows())
                     ]
                     terms = ((taps[k], panel + k * known * lanes) for k in loop(depth))
-                    for r, values in enumerate(multiply(rows, known, terms)):
-                        for v, value in enumerate(values):
-                            results.store(((i + r) * known + v) * lanes, value)
+                    store_tile(multiply(rows, known, terms), results + i * known * lanes)
             for n in loop(images):
                 for v in loop(width):
                     own = room - v * lanes
@@ -169,9 +168,7 @@ def _weight_grad(
                         (origins[start + i], panel + i * known * lanes)
                         for i in loop(images * count)
                     )
-                    for r, values in enumerate(multiply(rows, known, terms)):
-                        for v, value in enumerate(values):
-                            totals.add(((k + r) * known + v) * lanes, value)
+                    store_tile(multiply(rows, known, terms), totals + k * known * lanes, add=True)
         for v in loop(width):
             for k in loop(0, depth, lanes):
                 columns = [totals.load(((k + j) * width + v) * lanes) for j in range(lanes)]
@@ -262,7 +259,7 @@ _padded, _partial = Workspace(), Workspace()
 
 
 def summed_into(launch: Callable[..., None], copies: int) -> Callable[..., None]:
-    """Give a weight-gradient kernel several zeroed copies of its last argument, then add them up."""
+    """Give a weight-gradient kernel several zeroed copies of dw, and then add them up."""
     if copies == 1:
         return launch
 

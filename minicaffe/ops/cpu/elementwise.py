@@ -187,7 +187,12 @@ def _plan(
     if len(axes) > _LOOPS and reduced:
         table = _table(axes, cut, 1, apart)
         rows = [Launch(_map, dtype, 1, row, program=program, roles=roles) for row in table]
-        return lambda *operands: [launch(*operands) for launch in rows] and None  # type: ignore[return-value]
+
+        def in_turn(*operands: Any) -> None:
+            for launch in rows:
+                launch(*operands)
+
+        return in_turn
     clashing = [k for k in reduced if parts > 1 and not axes[cut][1][k]]
     if size < 65536 and clashing:
         parts, clashing = 1, []

@@ -242,12 +242,12 @@ def loop(start: Int, stop: Int = None, step: Int = 1) -> Iterator[Int]:
 
 
 @contextmanager
-def when(condition: Value) -> Iterator[None]:
+def when(condition: Any) -> Iterator[None]:
     with now.builder.if_then(condition.raw):
         yield
 
 
-def either(condition: Value) -> Iterator[bool]:
+def either(condition: Any) -> Iterator[bool]:
     """Compile the body twice, for a condition that holds and for one that does not."""
     with now.builder.if_else(condition.raw) as branches:
         for holds, branch in zip((True, False), branches, strict=True):

@@ -72,3 +72,9 @@ def multiply(
             for column, total in zip(columns, totals, strict=True):
                 total.set(fma(factor, column, total.get()))
     return [[total.get() for total in totals] for totals in sums]
+
+
+def store_tile(tile: list[list[Vector]], out: Pointer, add: bool = False) -> None:
+    """Write a tile's rows one after another."""
+    for i, value in enumerate(value for row in tile for value in row):
+        (out.add if add else out.store)(i * now.lanes, value)

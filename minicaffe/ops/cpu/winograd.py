@@ -1,13 +1,12 @@
 """Winograd's convolution for 3×3 and 5×5 kernels at stride 1.
 
-A 4×4 tile of outputs is Aᵀ[(G·w·Gᵀ) ∘ (Bᵀ·x·B)]A. That takes 36 multiplications instead of 144,
-or 64 instead of 400, and summing them over channels is one matrix product for each of those
+Once inputs and weights are transformed, a 4×4 tile of outputs takes 36 multiplications instead of
+144, or 64 instead of 400, and summing them over channels is one matrix product for each of those
 points. Vectors run across channels. A band is one row of tiles of one image; a block is as many
 bands as are transformed, multiplied and written while they stay in cache.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator
 from math import inf, prod
 from typing import Any, NamedTuple
 
@@ -21,9 +20,7 @@ from minicaffe.ops.cpu.simd import (
     Int,
     Pointer,
     Real,
-    Vector,
     either,
-    fma,
     lanes_of,
     load_columns,
     local_array,
@@ -41,50 +38,12 @@ from minicaffe.ops.cpu.tiles import (
     multiply,
     panels,
     round_up,
+    store_tile,
     task_ranges,
     tile_rows,
 )
+from minicaffe.ops.cpu.toom_cook import POINTS, TILE, matrices, transform
 from minicaffe.ops.formula import maximum, minimum
-
-TILE = 4
-# Interpolation points, besides infinity. These keep the rounding error near 1e-6.
-_POINTS = {3: (0, 2 / 3, -2 / 3, 1.5, -1.5), 5: (0, 1, -1, 2, -2, 0.5, -0.5)}
-
-
-@cache
-def _matrices(kernel: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A, G and Bᵀ, by the Toom-Cook construction."""
-    points = np.array(_POINTS[kernel])
-    others = [np.delete(points, i) for i in range(len(points))]
-    a, g = (np.vstack([np.vander(points, n, True), np.eye(n)[-1]]) for n in (TILE, kernel))
-    g[:-1] /= [[prod(point - rest)] for point, rest in zip(points, others, strict=True)]
-    bt = np.vstack([[*np.poly(rest)[::-1], 0] for rest in others] + [np.poly(points)[::-1]])
-    return a, g, bt.round(12)
-
-
-def _times(matrix: np.ndarray, values: Sequence[Vector]) -> list[Vector]:
-    results = []
-    for row in matrix.tolist():
-        terms = [(factor, value) for factor, value in zip(row, values, strict=True) if factor]
-        (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-        total = total if factor == 1 else total * factor
-        for factor, value in rest:
-            total = fma(factor, value, total)
-        results.append(total)
-    return results
-
-
-def _transform(matrix: np.ndarray, read: Callable[..., Vector], write: Callable[..., None]) -> None:
-    """matrix·X·matrixᵀ, where X[i, j] is read(i, j). Loops keep it within the registers."""
-    (rows, inner), lanes = matrix.shape, now.lanes
-    half = local_array(rows * inner * lanes)
-    for j in loop(inner):
-        for i, value in enumerate(_times(matrix, [read(i, j) for i in range(inner)])):
-            half.store((i * inner + j) * lanes, value)
-    for i in loop(rows):
-        values = [half.load((i * inner + j) * lanes) for j in range(inner)]
-        for j, value in enumerate(_times(matrix, values)):
-            write(i, j, value)
 
 
 class _Side(NamedTuple):
@@ -95,6 +54,9 @@ class _Side(NamedTuple):
     width: int
     pad: int
     span: int
+    staged_at: int  # in the scratch space, like its transformed tiles
+    tiles_at: int
+    point_step: int
 
 
 class _Plan(NamedTuple):
@@ -103,266 +65,196 @@ class _Plan(NamedTuple):
     down: int  # tiles
     across: int
     block: int  # bands
-    filter_step: int  # strides of the weights
-    channel_step: int
-    keep: int  # whether transformed weights outlive a block
-    # Where each working array starts in the scratch space, and its stride from point to point.
-    staged_at: int
-    inputs_at: int
-    inputs_step: int
-    products_at: int
-    products_step: int
     weights_at: int
+    keep: int  # whether a panel of transformed weights must outlast a block
     group_parts: int
     vector_parts: int
     band_parts: int
 
 
-def _planes(array: Pointer, side: _Side, p: _Plan, band: Int, group: Int, channel: Int) -> Pointer:
-    plane = (band // p.down * p.groups + group) * side.channels + channel
-    return array + plane * side.height * side.width
+class _Bands:
+    """Moves one side's bands between its array and tiles[point][tile][channel]."""
 
+    def __init__(self, array: Pointer, scratch: Pointer, p: _Plan, side: _Side, cells: Pointer):
+        self.array, self.p, self.side, self.cells = array, p, side, cells
+        self.staged, self.tiles = scratch + side.staged_at, scratch + side.tiles_at
+        self.staged_steps = side.span * now.lanes, now.lanes
+        self.pixels = side.height * side.width
 
-def _each_tile(
-    planes: Pointer, room: Int, band: Int, staged: Pointer, rows: int, side: _Side, *rest: Any
-) -> Iterator[tuple[Int, Callable[..., Vector]]]:
-    """Stage `rows` rows of a vector of planes, then give each tile's number and a reader for it."""
-    (cells, p), lanes = rest, now.lanes
-    top = band % p.down * TILE - side.pad
-    first, last = maximum(top, 0), minimum(top + rows, side.height)
-    for row in loop(rows):
-        with when((top + row < 0) | (top + row >= side.height)):
-            (staged + row * side.span * lanes).fill(side.span * lanes)
-    source, target = planes + first * side.width, staged + (first - top) * side.span * lanes
-    count = (last - first) * side.width
-    for i in loop(0, count, lanes):
-        for j, column in enumerate(
-            load_columns(source + i, side.height * side.width, room, count - i)
-        ):
-            target.store(cells[i + j], column)
-    for tile in loop(p.across):
-        corner = staged + tile * TILE * lanes
-        yield tile, lambda i, j: corner.load((i * side.span + j) * lanes)  # noqa: B023
-
-
-def _transform_bands(
-    matrix: np.ndarray,
-    array: Pointer,
-    side: _Side,
-    cells: Pointer,
-    staged: Pointer,
-    out: Pointer,
-    step: Int,
-    group: Int,
-    bands: tuple[Int, Int],
-    channels: tuple[Int, Int],
-    p: _Plan,
-) -> None:
-    """Fill out[point][tile][channel] from (first vector, vectors) of the channels."""
-    lanes, (points, rows) = now.lanes, matrix.shape
-    for band in loop(*bands):
-        for v in loop(channels[1]):
-            channel = (channels[0] + v) * lanes
-            planes = _planes(array, side, p, band, group, channel)
-            room = side.channels - channel
-            for tile, read in _each_tile(planes, room, band, staged, rows, side, cells, p):
-                at = out + (((band - bands[0]) * p.across + tile) * channels[1] + v) * lanes
-                _transform(matrix, read, lambda i, j, x: at.store((i * points + j) * step, x))  # noqa: B023
-
-
-def _each_block(task: Int, p: _Plan, filters: Int) -> tuple[Any, ...]:
-    axes = (p.group_parts, p.groups), (p.vector_parts, ceil_div(filters, now.lanes))
-    return tuple(task_ranges(task, *axes, (p.band_parts, p.images * p.down)))
-
-
-def _convolve(
-    task: Int,
-    scratch: Pointer,
-    x: Pointer,
-    w: Pointer,
-    bias: Any,
-    y: Pointer,
-    low: Real,
-    p: _Plan,
-    source: _Side,
-    result: _Side,
-    source_cells: Pointer,
-    result_cells: Pointer,
-    *,
-    kernel: int,
-    flipped: bool,
-) -> None:
-    (a, g, bt), lanes, taps = _matrices(kernel), now.lanes, kernel * kernel
-    side, depth, deep = len(bt), source.channels, ceil_div(source.channels, lanes)
-    staged, inputs, products = (scratch + at for at in (p.staged_at, p.inputs_at, p.products_at))
-    raw = local_array(round_up(taps, lanes) * lanes)
-    scratch.fill(p.inputs_at)
-
-    def transform_weights(group: Int, vector: Int, width: Int, panel: Pointer) -> None:
-        for c in loop(depth):
+    def _each(self, group: Int, bands: Any, vector: Int, width: Int) -> Iterator[tuple[Any, ...]]:
+        """(first channel, its plane, the band's first row, its first tile) for each vector."""
+        p, lanes = self.p, now.lanes
+        for band in loop(bands[0], bands[1]):
             for v in loop(width):
-                first = (vector + v) * lanes
-                at = w + group * depth * result.channels * taps + first * p.filter_step
-                at += c * p.channel_step
-                at.prefetch(4 * p.channel_step + v * lanes)
+                channel = (vector + v) * lanes
+                plane = (band // p.down * p.groups + group) * self.side.channels + channel
+                tiles = self.tiles + ((band - bands[0]) * p.across * width + v) * lanes
+                top = band % p.down * TILE - self.side.pad
+                yield channel, self.array + plane * self.pixels, top, tiles
+
+    def read(self, matrix: np.ndarray, group: Int, bands: Any, vector: Int, width: Int) -> None:
+        side, lanes, (points, rows) = self.side, now.lanes, matrix.shape
+        for channel, planes, top, tiles in self._each(group, bands, vector, width):
+            for row in loop(rows):
+                with when((top + row < 0) | (top + row >= side.height)):
+                    (self.staged + row * side.span * lanes).fill(side.span * lanes)
+            first, last = maximum(top, 0), minimum(top + rows, side.height)
+            target, count = (
+                self.staged + (first - top) * side.span * lanes,
+                (last - first) * side.width,
+            )
+            for i in loop(0, count, lanes):
+                source = planes + first * side.width + i
+                columns = load_columns(source, self.pixels, side.channels - channel, count - i)
+                for j, column in enumerate(columns):
+                    target.store(self.cells[i + j], column)
+            for tile in loop(self.p.across):
+                corner, out = self.staged + tile * TILE * lanes, tiles + tile * width * lanes
+                steps = points * side.point_step, side.point_step
+                transform(matrix, corner, self.staged_steps, out, steps)
+
+    def write(self, matrix: np.ndarray, bias: Any, low: Real, group: Int, *where: Any) -> None:
+        side, lanes, width = self.side, now.lanes, where[-1]
+        for channel, planes, top, tiles in self._each(group, *where):
+            room = side.channels - channel
+            shift = splat(0) if bias is None else bias.load(group * side.channels + channel, room)
+            for tile in loop(self.p.across):
+                source = (
+                    tiles + tile * width * lanes,
+                    (matrix.shape[1] * side.point_step, side.point_step),
+                )
+                target = self.staged + tile * TILE * lanes, self.staged_steps
+                transform(matrix, *source, *target, lambda y, b=shift: maximum(y + b, low))  # type: ignore[misc]
+            count = minimum(side.height - top, TILE) * side.width
+            for i in loop(0, count, lanes):
+                columns = [self.staged.load(self.cells[i + j]) for j in range(lanes)]
+                store_columns(columns, planes + top * side.width + i, self.pixels, room, count - i)
+
+
+class _Work(NamedTuple):
+    """A block of bands by a panel of filters."""
+
+    group: Int
+    bands: tuple[Int, Int]
+    vector: Int
+    width: Int
+    panel: Pointer  # [point][channel][filter]: transformed weights, or their gradient
+    point_step: Int
+    is_first: Any
+    is_last: Any
+
+
+def _each_panel(task: Int, scratch: Pointer, x: _Bands, y: _Bands, kernel: int) -> Iterator[_Work]:
+    """Transform each of the task's blocks of x, and go through the filters for it."""
+    p, lanes, bt = x.p, now.lanes, matrices(kernel)[2]
+    deep = ceil_div(x.side.channels, lanes)
+    axes = (p.group_parts, p.groups), (p.vector_parts, ceil_div(y.side.channels, lanes))
+    groups, own, (first, last) = task_ranges(task, *axes, (p.band_parts, p.images * p.down))
+    scratch.fill(x.side.tiles_at)
+    for group in loop(*groups):
+        for start in loop(first, last, p.block):
+            bands = start, minimum(start + p.block, last)
+            x.read(bt, group, bands, 0, deep)
+            for vector, width in panels(*own):
+                rows = (deep * lanes + 1) * lanes  # the odd one keeps points off one cache set
+                panel = scratch + p.weights_at + p.keep * (vector - own[0]) * bt.size * rows
+                ends = start == first, bands[1] == last
+                yield _Work(group, bands, vector, width, panel, rows * width, *ends)
+
+
+def _convolve(task: Int, scratch: Pointer, *arguments: Any, kernel: int, flipped: bool) -> None:
+    """With `flipped`, the weights are turned half round and their two channel axes swapped."""
+    x, w, bias, y, low, p, *sides = arguments
+    x, y = _Bands(x, scratch, p, *sides[:2]), _Bands(y, scratch, p, *sides[2:])
+    (a, g, _), lanes, taps = matrices(kernel), now.lanes, kernel * kernel
+    channels, filters = x.side.channels, y.side.channels
+    filter_step, channel_step = (taps, filters * taps) if flipped else (channels * taps, taps)
+    raw, row = local_array(taps * lanes), round_up(channels, lanes)
+
+    def transform_weights(work: _Work) -> None:
+        for c in loop(channels):
+            for v in loop(work.width):
+                first = (work.vector + v) * lanes
+                at = w + work.group * channels * filters * taps + first * filter_step
+                at += c * channel_step
                 for t in range(0, taps, lanes):
-                    columns = load_columns(at + t, p.filter_step, result.channels - first, taps - t)
+                    columns = load_columns(at + t, filter_step, filters - first, taps - t)
                     for tap, column in enumerate(columns[: taps - t], t):
                         raw.store((taps - 1 - tap if flipped else tap) * lanes, column)
-                out = panel + (c * width + v) * lanes
-                _transform(
-                    g,
-                    lambda i, j: raw.load((i * kernel + j) * lanes),
-                    lambda i, j, u: out.store((i * side + j) * (depth + 1) * width * lanes, u),  # noqa: B023
-                )
+                out = work.panel + (c * work.width + v) * lanes
+                steps = len(g) * work.point_step, work.point_step
+                transform(g, raw, (kernel * lanes, lanes), out, steps)
 
-    def write_band(group: Int, band: Int, channel: Int, tiles: Pointer, width: Int) -> None:
-        room, top = result.channels - channel, band % p.down * TILE
-        shift = splat(0) if bias is None else bias.load(group * result.channels + channel, room)
-        for tile in loop(p.across):
-            at, corner = tiles + tile * width * lanes, staged + tile * TILE * lanes
-            _transform(
-                a.T,
-                lambda i, j: at.load((i * side + j) * p.products_step),  # noqa: B023
-                lambda i, j, v: corner.store(
-                    (i * result.span + j) * lanes, maximum(v + shift, low)
-                ),  # noqa: B023
-            )
-        out = _planes(y, result, p, band, group, channel) + top * result.width
-        count = minimum(result.height - top, TILE) * result.width
-        for i in loop(0, count, lanes):
-            columns = [staged.load(result_cells[i + j]) for j in range(lanes)]
-            store_columns(columns, out + i, result.height * result.width, room, count - i)
-
-    groups, own, bands = _each_block(task, p, result.channels)
-    for group in loop(*groups):
-        for start in loop(*bands, p.block):
-            block = start, minimum(start + p.block, bands[1])
-            _transform_bands(
-                bt,
-                x,
-                source,
-                source_cells,
-                scratch,
-                inputs,
-                p.inputs_step,
-                group,
-                block,
-                (0, deep),
-                p,
-            )
-            for vector, width in panels(*own):
-                panel = scratch + p.weights_at
-                panel += p.keep * (vector - own[0]) * side * side * (depth + 1) * lanes
-                with when(start == bands[0]):
-                    transform_weights(group, vector, width, panel)
-                for known in each_width(width):
-                    for point in loop(side * side):
-                        weights = panel + point * (depth + 1) * known * lanes
-                        for tile in loop(0, (block[1] - start) * p.across, tile_rows()):
-                            left = inputs + point * p.inputs_step + tile * deep * lanes
-                            rows = [left + r * deep * lanes for r in range(tile_rows())]
-                            terms = ((c, weights + c * known * lanes) for c in loop(depth))
-                            out = products + point * p.products_step + tile * known * lanes
-                            for r, values in enumerate(multiply(rows, known, terms)):
-                                for v, value in enumerate(values):
-                                    out.store((r * known + v) * lanes, value)
-                for band in loop(*block):
-                    for v in loop(width):
-                        tiles = products + ((band - start) * p.across * width + v) * lanes
-                        write_band(group, band, (vector + v) * lanes, tiles, width)
+    for work in _each_panel(task, scratch, x, y, kernel):
+        with when(work.is_first):
+            transform_weights(work)
+        for width in each_width(work.width):
+            for point in loop(len(g) ** 2):
+                weights = work.panel + point * work.point_step
+                for tile in loop(0, (work.bands[1] - work.bands[0]) * p.across, tile_rows()):
+                    left = x.tiles + point * x.side.point_step + tile * row
+                    terms = ((c, weights + c * width * lanes) for c in loop(channels))
+                    sums = multiply([left + r * row for r in range(tile_rows())], width, terms)
+                    store_tile(sums, y.tiles + point * y.side.point_step + tile * width * lanes)
+        y.write(a.T, bias, low, *work[:4])
 
 
-def _weight_grad(
-    task: Int,
-    scratch: Pointer,
-    x: Pointer,
-    dy: Pointer,
-    dw: Pointer,
-    p: _Plan,
-    source: _Side,
-    result: _Side,
-    source_cells: Pointer,
-    result_cells: Pointer,
-    *,
-    kernel: int,
-) -> None:
-    """dw = Gᵀ[Σ over tiles of (A·dy·Aᵀ) ∘ (Bᵀ·x·B)]G. Each range of bands has its own copy of dw."""
-    (a, g, bt), lanes, taps = _matrices(kernel), now.lanes, kernel * kernel
-    side, depth, deep = len(bt), source.channels, ceil_div(source.channels, lanes)
-    staged, inputs, products = (scratch + at for at in (p.staged_at, p.inputs_at, p.products_at))
-    raw, rows_a_point = local_array(lanes * taps * lanes), deep * lanes + 1
-    dw += task % p.band_parts * p.groups * result.channels * depth * taps
-    scratch.fill(p.inputs_at)
+def _weight_grad(task: Int, scratch: Pointer, *arguments: Any, kernel: int) -> None:
+    """dw = Gᵀ[Σ (A·dy·Aᵀ) ∘ (Bᵀ·x·B)]G over tiles. Each range of bands has its own copy of dw."""
+    x, dy, dw, p, *sides = arguments
+    x, dy = _Bands(x, scratch, p, *sides[:2]), _Bands(dy, scratch, p, *sides[2:])
+    (a, g, _), lanes, taps = matrices(kernel), now.lanes, kernel * kernel
+    channels, filters = x.side.channels, dy.side.channels
+    raw, row = local_array(lanes * taps * lanes), round_up(channels, lanes)
+    dw += task % p.band_parts * p.groups * filters * channels * taps
 
-    def write_weights(group: Int, vector: Int, width: Int, panel: Pointer) -> None:
-        for v in loop(width):
-            first = (vector + v) * lanes
-            for c0 in loop(0, depth, lanes):
-                count = minimum(depth - c0, lanes)
+    def write_weights(work: _Work) -> None:
+        for v in loop(work.width):
+            first = (work.vector + v) * lanes
+            for start in loop(0, channels, lanes):
+                count = minimum(channels - start, lanes)
                 for c in loop(count):
-                    at, out = panel + ((c0 + c) * width + v) * lanes, raw + c * taps * lanes
-                    _transform(
-                        g.T,
-                        lambda i, j: at.load((i * side + j) * rows_a_point * width * lanes),  # noqa: B023
-                        lambda i, j, value: out.store((i * kernel + j) * lanes, value),  # noqa: B023
-                    )
-                target = dw + ((group * result.channels + first) * depth + c0) * taps
+                    source = work.panel + ((start + c) * work.width + v) * lanes
+                    steps = len(g) * work.point_step, work.point_step
+                    transform(g.T, source, steps, raw + c * taps * lanes, (kernel * lanes, lanes))
+                out = dw + ((work.group * filters + first) * channels + start) * taps
                 for t in loop(0, count * taps, lanes):
                     columns = [raw.load((t + j) * lanes) for j in range(lanes)]
-                    room = result.channels - first
-                    store_columns(columns, target + t, depth * taps, room, count * taps - t, True)
+                    sizes = channels * taps, filters - first, count * taps - t
+                    store_columns(columns, out + t, *sizes, add=True)
 
-    groups, own, bands = _each_block(task, p, result.channels)
-    for group in loop(*groups):
-        for start in loop(*bands, p.block):
-            block = start, minimum(start + p.block, bands[1])
-            _transform_bands(
-                bt,
-                x,
-                source,
-                source_cells,
-                scratch,
-                inputs,
-                p.inputs_step,
-                group,
-                block,
-                (0, deep),
-                p,
-            )
-            for vector, width in panels(*own):
-                panel = scratch + p.weights_at
-                panel += p.keep * (vector - own[0]) * side * side * rows_a_point * lanes
-                _transform_bands(
-                    a,
-                    dy,
-                    result,
-                    result_cells,
-                    staged,
-                    products,
-                    p.products_step,
-                    group,
-                    block,
-                    (vector, width),
-                    p,
-                )
-                for known in each_width(width):
-                    for point in loop(side * side):
-                        right = products + point * p.products_step
-                        for c in loop(0, depth, tile_rows()):
-                            left = inputs + point * p.inputs_step + c
-                            tiles = loop((block[1] - start) * p.across)
-                            terms = ((t * deep * lanes, right + t * known * lanes) for t in tiles)
-                            sums = multiply([left + r for r in range(tile_rows())], known, terms)
-                            out = panel + (point * rows_a_point + c) * known * lanes
-                            for fresh in either(start == bands[0]):
-                                for r, values in enumerate(sums):
-                                    for v, value in enumerate(values):
-                                        (out.store if fresh else out.add)(
-                                            (r * known + v) * lanes, value
-                                        )
-                with when(block[1] == bands[1]):
-                    write_weights(group, vector, width, panel)
+    for work in _each_panel(task, scratch, x, dy, kernel):
+        dy.read(a, *work[:4])
+        for width in each_width(work.width):
+            for point in loop(len(g) ** 2):
+                right = dy.tiles + point * dy.side.point_step
+                for c in loop(0, channels, tile_rows()):
+                    left = x.tiles + point * x.side.point_step + c
+                    tiles = loop((work.bands[1] - work.bands[0]) * p.across)
+                    terms = ((t * row, right + t * width * lanes) for t in tiles)
+                    sums = multiply([left + r for r in range(tile_rows())], width, terms)
+                    out = work.panel + point * work.point_step + c * width * lanes
+                    for fresh in either(work.is_first):
+                        store_tile(sums, out, add=not fresh)
+        with when(work.is_last):
+            write_weights(work)
+
+
+def cycles(kernel: int, channels: int, width: int, tiles: int, lanes: int) -> float:
+    """The estimated cost for `width` vectors of filters."""
+    per_tile = 6 * (ceil_div(channels, lanes) + width) + channels * width / 2
+    return (TILE + kernel - 1) ** 2 * (tiles * per_tile + 6 * channels * width)
+
+
+def _bands_in_a_block(bands: int, across: int, rows: int, wanted: int) -> int:
+    """About `wanted` tiles, and as few spare rows in the register tiles as can be."""
+
+    def cost(count: int) -> float:
+        whole, rest = divmod(bands, count)
+        total = whole * (round_up(count * across, rows) + 4) + round_up(rest * across, rows)
+        return (total + 4 * bool(rest)) * (1 + 0.1 * max(count * across / wanted - 1, 0))
+
+    return min(range(1, min(bands, ceil_div(2 * wanted, across)) + 1), key=cost)
 
 
 class Winograd:
@@ -374,73 +266,51 @@ class Winograd:
         kernel, pad = window.kernel[0], window.pad[0]
         square = Window((kernel, kernel), (1, 1), (pad, pad), (1, 1))
         fits = min(*x[2:], *y[2:]) >= TILE
-        return kernel in _POINTS and pad < kernel and window == square and fits
+        return kernel in POINTS and pad < kernel and window == square and fits
 
     def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype) -> None:
         self.x, self.y, self.dtype = x, y, dtype
         self.kernel, self.pad, self.groups = window.kernel[0], window.pad[0], x[1] // w[1]
 
-    def _launch(self, body: Any, x: Shape, y: Shape, pad: int, **constants: Any) -> Launch:
-        lanes, taps, side = lanes_of(self.dtype), self.kernel**2, self.kernel + TILE - 1
-        down, across, points = ceil_div(y[2], TILE), ceil_div(y[3], TILE), side * side
-        source = _Side(x[1] // self.groups, *x[2:], pad, across * TILE + self.kernel - 1)
-        result = _Side(y[1] // self.groups, *y[2:], 0, across * TILE)
-        deep = ceil_div(source.channels, lanes)
-
-        def cycles(groups: int, width: int, bands: int) -> float:
-            per_tile = 6 * (deep + width) + source.channels * width / 2
-            return groups * points * (bands * across * per_tile + 6 * source.channels * width)
-
-        sizes = (self.groups, ceil_div(result.channels, lanes), x[0] * down)
-        parts = divide(sizes, cycles)
+    def _launch(self, body: Any, x: Shape, y: Shape, pad: int, wanted: int, **more: Any) -> Launch:
+        kernel, lanes = self.kernel, lanes_of(self.dtype)
+        channels, filters = x[1] // self.groups, y[1] // self.groups
+        down, across, side = ceil_div(y[2], TILE), ceil_div(y[3], TILE), kernel + TILE - 1
+        sizes = (self.groups, ceil_div(filters, lanes), x[0] * down)
+        parts = divide(
+            sizes, lambda g, v, bands: g * cycles(kernel, channels, v, bands * across, lanes)
+        )
         _, width, bands = map(ceil_div, sizes, parts)
-        wanted = TUNE["grad" if body is _weight_grad else "tiles"](
-            points, source.channels, width * lanes
-        )
-        block = min(
-            range(1, min(bands, ceil_div(2 * wanted, across)) + 1),
-            key=lambda n: (
-                sum(
-                    round_up(min(n, bands - i) * across, lanes // 2) + 4 for i in range(0, bands, n)
-                )
-                * (1 + 0.1 * max(n * across / wanted - 1, 0))
-            ),
-        )
+        block = _bands_in_a_block(bands, across, lanes // 2, wanted)
+
+        spans, row = (across * TILE + kernel - 1, across * TILE), round_up(channels, lanes)
         tiles, keep = round_up(block * across, lanes // 2), block < bands
-        steps = (tiles * deep + 1) * lanes, (tiles * WIDTH + 1) * lanes
-        lengths = [(side + lanes) * source.span * lanes] * 2 + [points * step for step in steps]
-        lengths.append(points * (deep * lanes + 1) * (width if keep else WIDTH) * lanes)
-        starts = np.cumsum(lengths).tolist()
-        weights = (source.channels * taps, taps)
-        if constants.get("flipped"):
-            weights = (taps, result.channels * taps)
-        places = (starts[0], starts[1], steps[0], starts[2], steps[1], starts[3])
-        plan = _Plan(x[0], self.groups, down, across, block, *weights, keep, *places, *parts)
-        cells = [
-            offsets((side + lanes, s.width), (1, 1), (0, s.pad), (0, s.span)) * lanes
-            for s in (source, result)
-        ]
-        fixed = (plan, source, result, *cells)
-        return Launch(
-            body,
-            self.dtype,
-            prod(parts),
-            *fixed,
-            scratch=starts[4],
-            kernel=self.kernel,
-            **constants,
-        )
+        steps = tiles * row + lanes, (tiles * WIDTH + 1) * lanes
+        lengths = [(side + lanes) * span * lanes for span in spans]
+        lengths += [side * side * step for step in steps]
+        lengths.append(side * side * (row + 1) * (width if keep else WIDTH) * lanes)
+        at = [0, *np.cumsum(lengths).tolist()]
+        fixed: list[Any] = [_Plan(x[0], self.groups, down, across, block, at[4], keep, *parts)]
+        for i, (count, shape, margin) in enumerate([(channels, x, pad), (filters, y, 0)]):
+            fixed.append(
+                _Side(count, shape[2], shape[3], margin, spans[i], at[i], at[i + 2], steps[i])
+            )
+            fixed.append(
+                offsets((side + lanes, shape[3]), (1, 1), (0, margin), (0, spans[i])) * lanes
+            )
+        return Launch(body, self.dtype, prod(parts), *fixed, scratch=at[5], kernel=kernel, **more)
 
     def forward(self) -> Callable[..., None]:
-        return self._launch(_convolve, self.x, self.y, self.pad, flipped=False)
+        return self._launch(_convolve, self.x, self.y, self.pad, TUNE[0], flipped=False)
 
     def data_grad(self) -> Callable[..., None]:
-        launch = self._launch(_convolve, self.y, self.x, self.kernel - 1 - self.pad, flipped=True)
+        pad = self.kernel - 1 - self.pad
+        launch = self._launch(_convolve, self.y, self.x, pad, TUNE[0], flipped=True)
         return lambda dy, w, dx: launch(dy, w, None, dx, -inf)
 
     def weight_grad(self) -> Callable[..., None]:
-        launch = self._launch(_weight_grad, self.x, self.y, self.pad)
+        launch = self._launch(_weight_grad, self.x, self.y, self.pad, TUNE[1])
         return summed_into(launch, launch.fixed[0].band_parts)
 
 
-TUNE = {"tiles": lambda points, c, k: 32, "grad": lambda points, c, k: 96}
+TUNE = [32, 96]
