@@ -115,7 +115,7 @@ def main():
     parser.add_argument("names", nargs="*", help="run only the cases that start with these")
     args = parser.parse_args()
     peers = ["minicaffe", "caffe"]
-    table = Table("Layer", peers)
+    table, kept = Table("Layer", peers), {}
     for name, case in CASES.items():
         for shape in case[2] if name.startswith(tuple(args.names or [""])) else []:
             with tempfile.TemporaryDirectory() as folder:
@@ -125,7 +125,7 @@ def main():
                 bounds |= {"x": 9000} if name == "Embed" else {}
                 job = {"net": str(path), "phase": 0, "bounds": bounds, "positive": True}
                 for work in ["forward"] if case[0] in FORWARD_ONLY else ["forward", "backward"]:
-                    results = race({**job, "work": work}, peers, args)
+                    results = race({**job, "work": work}, peers, args, kept)
                     table.add(f"{name}, {'×'.join(map(str, shape))}, {work}", results)
     table.finish()
 

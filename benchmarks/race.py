@@ -45,11 +45,11 @@ def _variants(peer, args):
 
 
 class _Worker:
-    def __init__(self, python, environment, job):
-        self.peer, self.results = job["peer"], []
+    def __init__(self, python, environment):
+        self.alone = environment.get("OPENBLAS_NUM_THREADS") == "1"
         self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [python, "-m", "benchmarks.worker", json.dumps(job)],
+            [python, "-m", "benchmarks.worker"],
             cwd=ROOT,
             env={**os.environ, "GLOG_minloglevel": "2", **environment},
             stdin=subprocess.PIPE,
@@ -58,34 +58,39 @@ class _Worker:
             text=True,
         )
 
-    def turn(self, seconds):
-        print(seconds, file=self.process.stdin, flush=True)
+    def turn(self, job, seconds):
+        print(json.dumps([job, seconds]), file=self.process.stdin, flush=True)
         if answer := self.process.stdout.readline():
-            self.results.append(Result(*json.loads(answer)))
-            time.sleep(min(seconds, 0.15))  # let its threads stop spinning
-            return True
+            time.sleep(0.01 if self.alone else 0.15)  # let its threads stop spinning
+            return Result(*json.loads(answer))
+        self.process.wait()
         self.errors.seek(0)
-        print(f"{self.peer} cannot run this: {self.errors.read()[-400:]}", file=sys.stderr)
-        return False
+        print(f"{job['peer']} cannot run this: {self.errors.read()[-400:]}", file=sys.stderr)
+        return None
 
 
-def race(job, peers, args, **overrides):
-    """Each peer's result in its best variant. `overrides` changes the job for a named peer."""
-    workers = []
+def race(job, peers, args, kept=None, **overrides):
+    """Each peer's result in its best variant. `overrides` changes the job for a named peer.
+
+    Processes are new, unless `kept` is a dict in which they last from one race to the next.
+    """
+    workers, entries = {} if kept is None else kept, []
     for peer in [peer for peer in peers if peer not in args.without]:
-        for python, environment, settings in _variants(peer, args):
+        for key, (python, environment, settings) in enumerate(_variants(peer, args)):
+            if (peer, key) not in workers or workers[peer, key].process.poll():
+                workers[peer, key] = _Worker(python, environment)
             own = {**job, "peer": peer, **settings, **overrides.get(peer, {})}
-            worker = _Worker(python, environment, own)
-            if worker.turn(args.seconds / 2):  # warming up
-                workers.append(worker)
+            if workers[peer, key].turn(own, args.seconds / 2):  # warming up
+                entries.append((workers[peer, key], own, []))
     for _ in range(args.rounds):
-        for worker in workers:
-            worker.turn(args.seconds)
+        for worker, own, results in entries:
+            results.append(worker.turn(own, args.seconds))
     best = {}
-    for worker in workers:
-        worker.process.communicate()
-        result = Result(median(r.seconds for r in worker.results[1:]), worker.results[-1].peak)
-        best[worker.peer] = min(result, best.get(worker.peer, result))
+    for worker, own, results in entries:
+        if kept is None:
+            worker.process.communicate()
+        result = Result(median(r.seconds for r in results), results[-1].peak)
+        best[own["peer"]] = min(result, best.get(own["peer"], result))
     return best
 
 

@@ -1,7 +1,7 @@
 """One peer doing one job, in a process of its own. It also runs under real Caffe's Python 3.6.
 
-The job is JSON on the command line. Each line of input is a number of seconds to spend, and is
-answered with the median seconds a call took and the peak memory so far.
+Each line of input is a job and a number of seconds to spend on it, as JSON. It is answered with
+the median seconds a call took and the peak memory so far.
 """
 
 import itertools
@@ -124,14 +124,16 @@ def peak_bytes():
 
 
 def main():
-    job = json.loads(sys.argv[1])
     answers = os.fdopen(os.dup(1), "w", 1)
     os.dup2(2, 1)
     peers = {"pytorch": pytorch, "opencv": opencv, "onnxruntime": onnx_runtime}
-    run = peers.get(job["peer"], pycaffe)(job)
-    run()
+    job = None
     for line in sys.stdin:
-        times, stop = [], time.perf_counter() + float(line)
+        asked, seconds = json.loads(line)
+        if asked != job:
+            job, run = asked, peers.get(asked["peer"], pycaffe)(asked)
+            run()
+        times, stop = [], time.perf_counter() + seconds
         while not times or time.perf_counter() < stop:
             start = time.perf_counter()
             run()

@@ -8,7 +8,7 @@ import numpy as np
 from minicaffe.errors import LimitError, NetError, format_shape
 from minicaffe.ops import Array, Shape
 from minicaffe.ops.cpu.arrays import aligned_zeros
-from minicaffe.runtime import Place, default_place
+from minicaffe.runtime import CPU, Place, default_place
 from minicaffe.schema.limits import MAX_AXES, MAX_COUNT
 
 
@@ -22,6 +22,7 @@ class Memory:
     def __init__(self, place: Place) -> None:
         self.place = place
         self.capacity = 0
+        self.latest = "host"
         self.views: dict[Shape, Array] = {}  # the provider's views that are current
         self._release()
         place.residents.add(self)
@@ -34,6 +35,8 @@ class Memory:
         self._mark("host")
 
     def _mark(self, latest: str) -> None:
+        if latest != self.latest and "loan" in (latest, self.latest) and self.device is None:
+            self.place.epoch += 1  # on the host, a loan is used where it lies
         self.latest = latest
         self.views.clear()
         if self.device is not None:
@@ -54,14 +57,16 @@ class Memory:
             if self.latest == "loan":
                 self.host[: self.loan.size] = self.loan
             else:
-                self.host.fill(0)
+                CPU.fill(self.host)
             self._mark("host")
         return self.host
 
     def expose(self) -> np.ndarray:
         """The host's copy, for someone who may write to it and keep it."""
         host = self.read()
-        self.exposed = True
+        if not self.exposed:
+            self.exposed = True
+            self.place.epoch += 1
         if self.latest != "host":
             self._mark("host")
         return host

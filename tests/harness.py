@@ -12,6 +12,7 @@ Each check's name ends the test's id, so `-k gradient` selects one:
     in_place   the same numbers with the first top named like the first bottom, or a refusal if
                the two differ in shape
     unfused    the same numbers with `fused=False`, for cases of several layers
+    replay     the same bits from recorded passes as from unrecorded ones
     torch      the same numbers on the PyTorch provider, on MINICAFFE_TEST_DEVICE (default "cpu")
     onnx       the export builds and verifies, in the TEST phase and for layers with a mapping
 
@@ -37,6 +38,7 @@ from minicaffe.compare.seeding import drawn, param_recipes
 from minicaffe.compare.sides import Name, Ours
 from minicaffe.errors import NetError
 from minicaffe.layers.base import TEST, TRAIN, Layer
+from minicaffe.net.replay import WARM_UP
 from minicaffe.ops.cpu import CpuOps
 
 __all__ = ["TEST", "TRAIN", "Case", "labels", "layer_tests", "uniform"]
@@ -249,6 +251,28 @@ def check_unfused(case):
     assert_close(case.run(), case.run(fused=False))
 
 
+def check_replay(case):
+    """Inputs and weights are nudged between passes, and the random stream goes on."""
+
+    def results(recorded):
+        ops = CpuOps()
+        if not recorded:
+            ops.record = lambda work, loans: None
+        net = recorder.build(Ours(ops), case.job)
+        moving = [net.blobs[name] for name in case.varying] + [p.blob for p in net.learnables]
+        for turn in range(WARM_UP + 5):
+            for blob in moving:
+                blob.data *= 0.99
+            net.forward()
+            if case.backward:
+                for name in case.top_names:
+                    net.blobs[name].diff = turn
+                net.run_backward(given=case.top_names)
+        return [(blob.data, blob.diff) for blob in (*net.blobs.values(), *moving)]
+
+    np.testing.assert_equal(results(recorded=True), results(recorded=False))
+
+
 def check_torch(case):
     pytest.importorskip("torch")
     from minicaffe.ops.torch import TorchOps
@@ -312,6 +336,7 @@ CHECKS = {
     "formula": (check_formula, lambda case: case.expected),
     "in_place": (check_in_place, lambda case: case.inputs and case.tops and not is_net(case.layer)),
     "unfused": (check_unfused, lambda case: is_net(case.layer)),
+    "replay": (check_replay, lambda case: True),
     "torch": (check_torch, lambda case: True),
     "onnx": (check_onnx, lambda case: case.phase == TEST),
 }

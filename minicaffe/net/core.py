@@ -1,9 +1,8 @@
 """A built net and its passes. `Net` adds pycaffe's calling conventions on top."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator
 from functools import partial
-from typing import NamedTuple
 
 from minicaffe.blob import Blob
 from minicaffe.errors import MinicaffeError
@@ -12,18 +11,10 @@ from minicaffe.net.build import Builder
 from minicaffe.net.definition import active_layers, check_types, with_splits
 from minicaffe.net.fusion import Unit, fuse
 from minicaffe.net.gradients import plan_backward, plan_rescues
-from minicaffe.net.step import Step
+from minicaffe.net.replay import Call, Replayer
 from minicaffe.schema import Message
 
 Hook = Callable[[int], object]
-
-
-class Call(NamedTuple):
-    """A piece of a pass. `replayable` is as for a layer."""
-
-    run: Callable[[], object]
-    replayable: bool = False
-    steps: Sequence[Step] = ()
 
 
 class Core:
@@ -77,6 +68,7 @@ class Core:
         self._ops = context.place.ops
         self._units: dict[tuple[int, int], list[Unit]] = {}
         self._calls: dict[tuple[str, int, int | None], list[Call]] = {}
+        self._replayers: dict[str, Replayer] = {}
         self.hooks: dict[str, list[Hook]] = {}
         for _, blob, weight in self.losses:
             if not context.dry:
@@ -96,6 +88,7 @@ class Core:
         """Hand the layers the current provider, if it has changed."""
         if self._ops is not self.context.place.ops:
             self._ops = self.context.place.ops
+            self._replayers.clear()
             for step in self.steps:
                 step.layer.ops, step.shapes = self._ops, None
 
@@ -124,10 +117,11 @@ class Core:
         units = self.units(start, stop)
         for index, unit in list(enumerate(units, start))[:: 1 if direction == "forward" else -1]:
             steps = unit.steps
+            steady = all(s.layer.replayable and s.layer.static_shapes for s in steps)
             for hook in self.hooks.get(f"before_{direction}", ()):
                 yield Call(partial(hook, index))
             if direction == "forward" or any(step.runs_backward for step in steps):
-                yield Call(getattr(unit, direction), all(s.layer.replayable for s in steps), steps)
+                yield Call(getattr(unit, direction), steady, steps)
             for hook in self.hooks.get(f"after_{direction}", ()):
                 yield Call(partial(hook, index))
 
@@ -135,12 +129,12 @@ class Core:
         self.hooks.setdefault(moment, []).append(hook)
         self._units.clear()
         self._calls.clear()
+        self._replayers.clear()
 
     def run_forward(self, start: int = 0, stop: int | None = None) -> None:
         """Run steps[start:stop]."""
         self.follow_mode()
-        for call in self.calls("forward", start, stop):
-            call.run()
+        self._run("forward", start, stop)
 
     def run_backward(
         self, start: int = 0, stop: int | None = None, given: Container[str] = ()
@@ -148,7 +142,18 @@ class Core:
         """Run steps[start:stop] backward. `given` names losses whose diffs the caller has set."""
         self.follow_mode()
         self.seed_losses(range(len(self.steps))[start:stop], given)
-        for call in self.calls("backward", start, stop):
+        self._run("backward", start, stop)
+
+    def _run(self, direction: str, start: int, stop: int | None) -> None:
+        if start == 0 and stop in (None, len(self.steps)) and self._ops.on_host:
+            if direction not in self._replayers:
+                calls = self.calls(direction)
+                self._replayers[direction] = Replayer(self.context.place, calls, self.steps)
+            self._replayers[direction].run()
+            return
+        if start or stop not in (None, len(self.steps)):
+            self.context.place.epoch += 1  # part of a fused chain keeps its input elsewhere
+        for call in self.calls(direction, start, stop):
             call.run()
 
     def seed_losses(self, indices: range | None = None, given: Container[str] = ()) -> None:
@@ -166,5 +171,10 @@ class Core:
 
     def clear_param_diffs(self) -> None:
         """Zero the parameters' diffs, which backward adds to."""
+        self.context.place.epoch += 1  # a recorded backward would not know that they wait for it
+        self.start_gradients()
+
+    def start_gradients(self) -> None:
+        """The same, for a caller whose backward pass is always recorded together with this."""
         for learnable in self.learnables:
             learnable.blob.clear_diff()

@@ -5,8 +5,10 @@ Above the seam, code may use only what both kinds share and what makes a view: `
 `.reshape` of a contiguous array, `.T` of a matrix, `.swapaxes`, and slicing with positive steps.
 """
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +32,13 @@ class Window(NamedTuple):
     dilation: Shape
 
 
+class _Checks(threading.local):
+    handler: Any = None
+
+
+_checks = _Checks()
+
+
 class Ops(ABC):
     """A provider. Every array that it computes on has the element type `dtype`."""
 
@@ -38,7 +47,6 @@ class Ops(ABC):
 
     def __init__(self, dtype: Any = np.float32) -> None:
         self.dtype = np.dtype(dtype)
-        self.postpone: Callable[[Array, Callable[[], Exception]], None] | None = None
 
     @abstractmethod
     def zeros(self, shape: Shape) -> Array:
@@ -133,19 +141,32 @@ class Ops(ABC):
     def check(self, faults: Array, explain: Callable[[], Exception]) -> None:
         """Raise what `explain` returns if `faults`, an array of one element, is not 0.
 
-        A solver on a device puts the test off, so whatever follows must be safe on faulty values.
+        The test may be put off, so whatever follows must be safe on faulty values.
         """
-        if self.postpone:
-            self.postpone(faults, explain)
+        if _checks.handler:
+            _checks.handler(faults, explain)
         elif faults.item() != 0:
             raise explain()
 
-    def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
-        """Capture the operations of `work` without running them, and return a function that does.
+    @contextmanager
+    def postponing(self, handler: Callable[..., None]) -> Iterator[None]:
+        """Hand this thread's `check` calls to a function instead."""
+        before, _checks.handler = _checks.handler, handler
+        try:
+            yield
+        finally:
+            _checks.handler = before
 
-        A provider that cannot returns None, and does not call `work`.
-        """
+    def record(
+        self, work: Callable[[], None], loans: Sequence[Callable[[], np.ndarray]] = ()
+    ) -> Callable[[], None] | None:
+        """Capture the operations of `work` without running them, and return a function that does,
+        or None if that cannot be done. `loans` return host arrays that move between replays."""
         return None
+
+    def call(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Call a function that looks at host arrays. A recording on the host calls it again."""
+        function(*arguments)
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the work that has been queued."""

@@ -30,13 +30,8 @@ class Losses:
         """Count the forward pass just made, one of an iteration's. Refuse a non-finite loss."""
         ops = self.place.ops
         if ops.on_host:
-            loss = self._sum if index else 0.0
-            for _, blob, weight in self.net.losses:
-                value = blob.value
-                loss += weight / passes * float(value.sum() if blob.shape else value)
-            if not isfinite(loss):
-                raise _not_finite()
-            self._sum = loss
+            terms = [(blob.value, weight / passes) for _, blob, weight in self.net.losses]
+            ops.call(self._add_on_host, index, terms)
             return
         self._sum = self._device_sum.value
         if not index:
@@ -45,6 +40,14 @@ class Losses:
             ops.map(multiply, blob.value.reshape(-1), weight / passes, sums=self._sum)
         ops.map(not_finite, self._sum, out=self._faults.value)
         ops.check(self._faults.value, _not_finite)
+
+    def _add_on_host(self, index: int, terms: list[tuple[np.ndarray, float]]) -> None:
+        loss = self._sum if index else 0.0
+        for value, weight in terms:
+            loss += weight * float(value.sum() if value.ndim else value)
+        if not isfinite(loss):
+            raise _not_finite()
+        self._sum = loss
 
     def end_iteration(self) -> None:
         slot = self.count % self.size

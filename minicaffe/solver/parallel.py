@@ -11,7 +11,7 @@ from minicaffe.blob import Blob
 from minicaffe.errors import DeviceError, import_extra
 from minicaffe.layers.data.source import Source
 from minicaffe.net.build import Learnable
-from minicaffe.net.core import Call
+from minicaffe.net.replay import Call
 from minicaffe.ops import Ops
 from minicaffe.ops.formula import multiply
 

@@ -1,11 +1,10 @@
 """One iteration, as a list of calls that is worked out once."""
 
 from functools import partial
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from itertools import dropwhile, takewhile
+from typing import TYPE_CHECKING
 
-from minicaffe.net.core import Call
-from minicaffe.solver.replay import Replayer
+from minicaffe.net.replay import Call, DeviceReplayer, Replayer
 
 if TYPE_CHECKING:
     from minicaffe.solver.solver import Solver
@@ -16,10 +15,10 @@ class Schedule:
 
     def __init__(self, solver: "Solver") -> None:
         self.solver, self.ops = solver, solver.context.place.ops
-        self.rate: Any = None if self.ops.on_host else self.ops.zeros(())
+        self.rate = self.ops.zeros(())
         net, passes = solver.net, solver.param.iter_size
         net.follow_mode()
-        calls = [Call(net.clear_param_diffs, replayable=True)]
+        calls = [Call(net.start_gradients, replayable=True)]
         calls += [Call(on_start) for on_start, _ in solver.callbacks]
         for index in range(passes):
             calls += net.calls("forward")
@@ -36,22 +35,21 @@ class Schedule:
             # Host work goes first where it can, so that the rest is one unbroken recording.
             reading = list(takewhile(_only_reads_data, calls[1:]))
             calls[: 1 + len(reading)] = [Call(self._set_rate), *reading, calls[0]]
-        calls.append(Call(lambda: solver.update(self.rate), replayable=True))
-        self.calls = calls
-        self.replayer = None if self.ops.on_host else Replayer(solver.context.place, calls)
+        calls.append(Call(partial(solver.updater.apply, self.rate), replayable=True))
+        kind = Replayer if self.ops.on_host else DeviceReplayer
+        rest = dropwhile(lambda call: not call.replayable, calls)
+        if self.ops.on_host and not all(call.replayable for call in rest):
+            # On the host, clearing a diff is left to the product that first writes it. A recording
+            # must hold both, or neither.
+            calls = [call._replace(replayable=False) for call in calls]
+        replayer = kind(solver.context.place, calls, net.steps)
+        self.run, self.check = replayer.run, replayer.check
 
     def _set_rate(self) -> None:
         if self.ops.on_host:
-            self.rate = self.solver.next_rate()
+            self.rate[()] = self.solver.next_rate()
         else:
             self.ops.fill(self.rate, self.solver.next_rate())
-
-    def run(self) -> None:
-        if self.replayer:
-            self.replayer.run()
-        else:
-            for call in self.calls:
-                call.run()
 
 
 def _only_reads_data(call: Call) -> bool:

@@ -22,7 +22,7 @@ from minicaffe.solver.parallel import Workers
 from minicaffe.solver.rates import rate_at
 from minicaffe.solver.report import routine
 from minicaffe.solver.schedule import Schedule
-from minicaffe.solver.update import Updater
+from minicaffe.solver.update import BrokenUpdate, Updater
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class Solver:
         self.stop_requested = self.snapshot_requested = False
         self.after_step: list[Callback] = []
         self.callbacks: list[tuple[Callback, Callback]] = []
-        self._prepared = self._resumed = self._updating = False
+        self._prepared = self._resumed = False
         self._displayed = time.perf_counter(), 0
         self._schedule: Schedule | None = None
         self._basis: object = None
@@ -209,24 +209,19 @@ class Solver:
 
     def _catch_up(self) -> None:
         """Raise any fault that a device has yet to report."""
-        if self._schedule and self._schedule.replayer:
+        if self._schedule:
             with self._diagnosing(self.net):
-                self._schedule.replayer.check()
+                self._schedule.check()
 
     def next_rate(self) -> float:
-        """Advance the rate policy to this iteration, and return the rate for `update`."""
+        """Advance the rate policy to this iteration, and return the rate to update with."""
         self.last_rate, self.current_step = rate_at(self.param, self.iter, self.current_step)
         return self.updater.corrected(self.last_rate, self.iter)
-
-    def update(self, rate: Any) -> None:
-        self._updating = True
-        self.updater.apply(rate)
-        self._updating = False
 
     def apply_update(self) -> None:
         """Update the weights from the diffs as they stand, and count an iteration."""
         with self._diagnosing(self.net):
-            self.update(self.next_rate())
+            self.updater.apply(self.next_rate())
         self.iter += 1
 
     def _display_due(self) -> bool:
@@ -291,8 +286,7 @@ class Solver:
             raise self._explained(error, net) from None
 
     def _explained(self, error: NumericError, net: Net) -> NumericError:
-        cause = diagnose(net, trained=self.iter > 0, updated=self._updating)
-        self._updating = False
+        cause = diagnose(net, trained=self.iter > 0, updated=isinstance(error, BrokenUpdate))
         self.updater.forgive()
         kept = f'The last snapshot is "{self.saved[1]}"' if self.saved else "Nothing was saved"
         found = str(error).rstrip(".")

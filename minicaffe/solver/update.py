@@ -34,8 +34,12 @@ def _clipping_scale(squares: Any, limit: Any, scale: Any) -> Any:
     return where(norm > limit, limit / norm, 1) * scale
 
 
+class BrokenUpdate(NumericError):
+    """The passes were finite, and the update was not."""
+
+
 def _broken() -> Exception:
-    return NumericError("the update made weights that are not finite")
+    return BrokenUpdate("the update made weights that are not finite")
 
 
 class Updater:
@@ -114,7 +118,7 @@ class Updater:
             operands = w, g, scale, l2 * decay_mult, l1 * decay_mult, rate, lr_mult
             ops.map(self._formula, *operands, *past, *settings, out=(w, g, *past), sums=faults)
         for blob in self._frozen:
-            blob.clear_diff()
+            ops.fill(blob.grad)
         ops.check(faults, _broken)
 
     def forgive(self) -> None:

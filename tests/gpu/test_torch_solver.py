@@ -9,11 +9,11 @@ import pytest
 from minicaffe import Net, get_solver
 from minicaffe.errors import DataError, NumericError
 from minicaffe.layers import Context
+from minicaffe.net.replay import CHECK_EVERY
 from minicaffe.ops import Ops
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.random import Random
 from minicaffe.runtime import Place
-from minicaffe.solver.replay import CHECK_EVERY
 
 pytest.importorskip("torch")
 from minicaffe.ops.torch import TorchOps
@@ -36,7 +36,7 @@ class Taped(TorchOps):
         assert name not in ("zeros", "upload", "download") or self.tape is None
         return found
 
-    def record(self, work):
+    def record(self, work, loans=()):
         self.tape = tape = []
         work()
         self.tape = None

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from minicaffe.ops.base import Ops, Shape
-from minicaffe.ops.cpu import convolution, elementwise, indexing, planes
+from minicaffe.ops.cpu import convolution, elementwise, indexing, planes, tape
 from minicaffe.ops.cpu import lrn as normalisation
 from minicaffe.ops.cpu import matmul as products
 from minicaffe.ops.cpu.arrays import aligned_zeros
@@ -23,6 +23,8 @@ class CpuOps(Ops):
     def download(self, array: np.ndarray, host: np.ndarray) -> None:
         np.copyto(host, array)
 
+    record = staticmethod(tape.record)
+    call = staticmethod(tape.run)
     map = staticmethod(elementwise.apply)
     matmul = staticmethod(products.matmul)
     gather = staticmethod(indexing.gather)

@@ -176,14 +176,28 @@ class Launch:
         self.stride = -(-scratch * self.dtype.itemsize // 4096) * 4096
         self.entry: Any = None
 
+    def _compile(self, arguments: tuple[Any, ...]) -> None:
+        kinds, constants = tuple(map(_kind, arguments)), tuple(self.constants.items())
+        self.entry = _compile(self.body, self.dtype.name, kinds, constants)
+
     def __call__(self, *arguments: Any) -> None:
         arguments += self.fixed
         if self.entry is None:
-            kinds = tuple(map(_kind, arguments))
-            constants = tuple(self.constants.items())
-            self.entry = _compile(self.body, self.dtype.name, kinds, constants)
+            self._compile(arguments)
         crew = team.current
         if crew.asleep and self.tasks > 1:
             crew.wake(_serve())
         scratch = _scratch.reserve(self.stride * crew.size) if self.stride else crew.notices
         self.entry(crew.notices, self.tasks, scratch, self.stride, arguments)
+
+    def prepared(self, *arguments: Any) -> tuple[Any, tuple[Any, ...]]:
+        """The cheapest (function, arguments) that is the same as a call."""
+        if self.entry is None or self.tasks > 1 or self.stride:
+            return self, arguments
+        return self.entry, (
+            team.current.notices,
+            1,
+            team.current.notices,
+            0,
+            arguments + self.fixed,
+        )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minicaffe.ops.base import Shape, Window
-from minicaffe.ops.cpu import winograd
+from minicaffe.ops.cpu import tape, winograd
 from minicaffe.ops.cpu.direct import Direct
 from minicaffe.ops.cpu.planes import Depthwise
 from minicaffe.ops.cpu.products import FewChannels, Pointwise
@@ -57,12 +57,12 @@ def convolve(
     x: np.ndarray, w: np.ndarray, bias: Any, y: np.ndarray, window: Window, rectify: bool = False
 ) -> None:
     run = _plan("forward", (x.shape, w.shape, y.shape), window, y.dtype, bias is None)
-    run(x, w, bias, y, 0.0 if rectify else -inf)
+    tape.run(run, x, w, bias, y, 0.0 if rectify else -inf)
 
 
 def data_grad(dy: np.ndarray, w: np.ndarray, dx: np.ndarray, window: Window) -> None:
-    _plan("data_grad", (dx.shape, w.shape, dy.shape), window, dx.dtype)(dy, w, dx)
+    tape.run(_plan("data_grad", (dx.shape, w.shape, dy.shape), window, dx.dtype), dy, w, dx)
 
 
 def weight_grad(x: np.ndarray, dy: np.ndarray, dw: np.ndarray, window: Window) -> None:
-    _plan("weight_grad", (x.shape, dw.shape, dy.shape), window, dw.dtype)(x, dy, dw)
+    tape.run(_plan("weight_grad", (x.shape, dw.shape, dy.shape), window, dw.dtype), x, dy, dw)

@@ -316,7 +316,7 @@ class Direct:
         pad = Launch(_pad, self.dtype, parts, padding, shape.inside[::width].copy())
 
         def padded_first(x: np.ndarray, *others: Any) -> None:
-            padded = _padded.reserve(planes * p.cells * x.itemsize).view(x.dtype)
+            padded = _padded.array((planes, p.cells), x.dtype)
             pad(x, padded)
             launch(padded, *others)
 

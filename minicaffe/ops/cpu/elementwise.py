@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minicaffe.ops.broadcast import Axis, merged_axes
+from minicaffe.ops.cpu import tape
 from minicaffe.ops.cpu.compiler import Launch
 from minicaffe.ops.cpu.simd import (
     Int,
@@ -229,4 +230,4 @@ def apply(formula: Formula, *inputs: Any, out: Any = (), sums: Any = (), peaks: 
     layouts = [
         (a.shape, a.strides, a.dtype) if isinstance(a, np.ndarray) else None for a in operands
     ]
-    _plan(formula, (len(inputs), len(out), len(sums), len(peaks)), *layouts)(*operands)
+    tape.run(_plan(formula, (len(inputs), len(out), len(sums), len(peaks)), *layouts), *operands)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minicaffe.ops.cpu import tape
 from minicaffe.ops.cpu.compiler import Launch
 from minicaffe.ops.cpu.simd import Int, Pointer, either, loop, share, vectors
 from minicaffe.ops.cpu.team import planned, threads_for
@@ -63,11 +64,15 @@ def _plan(picked: tuple, table: tuple, index: tuple, dtype: np.dtype, add: bool 
     return Launch(_scatter, dtype, parts, plan, add=add)
 
 
+def _dense(launch: Launch, x: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    launch(np.ascontiguousarray(x), np.ascontiguousarray(index), out)
+
+
 def gather(x: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
     launch = _plan(out.shape, x.shape, index.shape, out.dtype, None)
-    launch(np.ascontiguousarray(x), np.ascontiguousarray(index), out)
+    tape.run(_dense, launch, x, index, out)
 
 
 def scatter(x: np.ndarray, index: np.ndarray, out: np.ndarray, accumulate: bool = True) -> None:
     launch = _plan(x.shape, out.shape, index.shape, out.dtype, accumulate)
-    launch(np.ascontiguousarray(x), np.ascontiguousarray(index), out)
+    tape.run(_dense, launch, x, index, out)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minicaffe.ops.base import Shape
+from minicaffe.ops.cpu import tape
 from minicaffe.ops.cpu.compiler import Launch
 from minicaffe.ops.cpu.simd import (
     Int,
@@ -88,10 +89,10 @@ def _plan(body: Any, shape: Shape, size: int, dtype: np.dtype) -> Launch:
 
 
 def lrn(x: np.ndarray, y: np.ndarray, size: int, alpha: float, beta: float, k: float) -> None:
-    _plan(_forward, x.shape, size, x.dtype)(x, y, alpha, beta, k)
+    tape.run(_plan(_forward, x.shape, size, x.dtype), x, y, alpha, beta, k)
 
 
 def lrn_grad(
     x: np.ndarray, dy: np.ndarray, dx: np.ndarray, size: int, alpha: float, beta: float, k: float
 ) -> None:
-    _plan(_backward, x.shape, size, x.dtype)(x, dy, dx, alpha, beta, k)
+    tape.run(_plan(_backward, x.shape, size, x.dtype), x, dy, dx, alpha, beta, k)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaffe.ops.cpu import elementwise
+from minicaffe.ops.cpu import elementwise, tape
 from minicaffe.ops.cpu.arrays import Workspace
 from minicaffe.ops.cpu.compiler import Launch
 from minicaffe.ops.cpu.simd import (
@@ -284,4 +284,5 @@ def matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray, accumulate: bool = Fal
     (m, k), (inner, n) = a.shape, b.shape
     if inner != k or out.shape != (m, n) or not a.dtype == b.dtype == out.dtype:
         raise TypeError(f"cannot multiply {a.shape} by {b.shape} into {out.shape}")
-    _plan((m, n, k), a.strides + b.strides + out.strides, out.dtype, accumulate)(a, b, out)
+    strides = a.strides + b.strides + out.strides
+    tape.run(_plan((m, n, k), strides, out.dtype, accumulate), a, b, out)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minicaffe.ops.base import Shape, Window
-from minicaffe.ops.cpu import elementwise
+from minicaffe.ops.cpu import elementwise, tape
 from minicaffe.ops.cpu.compiler import Launch
 from minicaffe.ops.cpu.direct import summed_into
 from minicaffe.ops.cpu.geometry import extended, geometry, offsets
@@ -32,7 +32,7 @@ from minicaffe.ops.cpu.simd import (
 )
 from minicaffe.ops.cpu.team import divide, planned
 from minicaffe.ops.cpu.tiles import ceil_div, round_up, task_ranges, tile_rows
-from minicaffe.ops.formula import maximum, minimum, multiply, where
+from minicaffe.ops.formula import identity, maximum, minimum, multiply, where
 
 
 class _Plan(NamedTuple):
@@ -285,19 +285,19 @@ def _covers_all(x: np.ndarray, y: np.ndarray, window: Window) -> bool:
 
 
 def max_pool(x: np.ndarray, y: np.ndarray, index: Any, window: Window) -> None:
-    _plan_pool(_max_pool, x.shape, y.shape, window, y.dtype, index is None)(x, y, index)
+    tape.run(_plan_pool(_max_pool, x.shape, y.shape, window, y.dtype, index is None), x, y, index)
 
 
 def sum_pool(x: np.ndarray, scale: np.ndarray, y: np.ndarray, window: Window) -> None:
     if _covers_all(x, y, window):
-        y.fill(0)
+        elementwise.apply(identity, 0.0, out=y)
         elementwise.apply(multiply, x, scale, sums=y)
     else:
-        _plan_pool(_sum_pool, x.shape, y.shape, window, y.dtype)(x, scale, y)
+        tape.run(_plan_pool(_sum_pool, x.shape, y.shape, window, y.dtype), x, scale, y)
 
 
 def sum_pool_grad(dy: np.ndarray, scale: np.ndarray, dx: np.ndarray, window: Window) -> None:
     if _covers_all(dx, dy, window):
         elementwise.apply(multiply, dy, scale, out=dx)
     else:
-        _plan_pool(_sum_pool_grad, dx.shape, dy.shape, window, dx.dtype)(dy, scale, dx)
+        tape.run(_plan_pool(_sum_pool_grad, dx.shape, dy.shape, window, dx.dtype), dy, scale, dx)

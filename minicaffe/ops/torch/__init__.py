@@ -89,7 +89,7 @@ class TorchOps(Ops):
         if self.cuda:
             torch.cuda.synchronize(self.device)
 
-    def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
+    def record(self, work: Callable[[], None], loans: Any = ()) -> Callable[[], None] | None:
         if not self.cuda:
             return None
         graph = torch.cuda.CUDAGraph()
