@@ -278,6 +278,7 @@ class Direct:
     def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype) -> None:
         self.dtype, self.lanes, self.x = dtype, lanes_of(dtype), x
         self.geometry = geometry(x[2:], y[2:], window)
+        self.vectors = (prod(x) + prod(y)) / self.lanes
         groups = x[1] // w[1]
         sizes = (prod(x[2:]), self.geometry.cells, prod(y[2:]), prod(w[2:]))
         self.plan = _Plan(x[0], groups, w[1], w[0] // groups, *sizes, 1, 1, 1, 1, 1)
@@ -286,7 +287,7 @@ class Direct:
         def cycles(groups: int, width: int, share: int) -> float:
             return groups * (width + 0.3) * (share * work + setup)
 
-        parts = divide((plan.groups, ceil_div(channels, self.lanes), units), cycles)
+        parts = divide((plan.groups, ceil_div(channels, self.lanes), units), cycles, self.vectors)
         return _Plan(*plan[:-3], *parts)
 
     def _over_outputs(self, body: Any, unit: int, setup: float) -> tuple[Callable[..., None], int]:
@@ -323,15 +324,15 @@ class Direct:
         return padded_first, p.unit_parts
 
     def forward(self) -> Callable[..., None]:
-        return self._over_outputs(_forward, 400, 6)[0]
+        return self._over_outputs(_forward, 400, 10)[0]
 
     def weight_grad(self) -> Callable[..., None]:
-        return summed_into(*self._over_outputs(_weight_grad, 1024, 16))
+        return summed_into(*self._over_outputs(_weight_grad, 1024, 40))
 
     def data_grad(self) -> Callable[..., None]:
         p, shape = self.plan, self.geometry
         depth = p.filters * p.taps
-        p = self._divided(p, p.channels, p.images, p.outputs * depth / 2 + 8 * p.cells, 6 * depth)
+        p = self._divided(p, p.channels, p.images, p.outputs * depth / 2 + 8 * p.cells, 10 * depth)
         tables = extended(shape.origins), shape.taps, extended(shape.inside)
         scratch = (depth + p.cells + p.filters) * WIDTH * self.lanes
         return Launch(_data_grad, self.dtype, prod(p[-3:]), p, *tables, scratch=scratch)

@@ -236,7 +236,9 @@ def _launch(body: Any, x: Shape, y: Shape, window: Window, dtype: np.dtype, *mor
     shape, lanes = geometry(x[2:], y[2:], window), lanes_of(dtype)
     pixels, outputs, taps = prod(x[2:]), prod(y[2:]), len(shape.taps)
     cycles = 6 * pixels + outputs * (taps + 6)
-    parts = divide((ceil_div(x[1], lanes), x[0]), lambda blocks, images: blocks * images * cycles)
+    moved = (prod(x) + prod(y)) / lanes
+    sizes = ceil_div(x[1], lanes), x[0]
+    parts = divide(sizes, lambda blocks, images: blocks * images * cycles, moved * (x[0] > 1))
     plan = _Plan(x[0], x[1], pixels, shape.cells, outputs, taps, *parts)
     # After the plane come a cell of zeros, and a cell that takes what lies past the last pixel.
     tables = extended(shape.origins), shape.taps, extended(shape.inside, shape.cells + 1)

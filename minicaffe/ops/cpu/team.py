@@ -125,14 +125,20 @@ def _cuts(sizes: Sequence[int], threads: int) -> Iterator[tuple[int, ...]]:
             yield from ((parts, *rest) for rest in _cuts(sizes[1:], threads // parts))
 
 
-def divide(sizes: Sequence[int], cycles: Callable[..., float]) -> tuple[int, ...]:
+def divide(
+    sizes: Sequence[int], cycles: Callable[..., float], vectors: float = 0
+) -> tuple[int, ...]:
     """Into how many parts to cut each of several ranges, for one task a thread.
 
-    `cycles` estimates the cost of a task from the lengths of its ranges.
+    `cycles` estimates the cost of a task from the lengths of its ranges. The last range runs
+    through the images. Cutting there leaves each image with one core from layer to layer; any
+    other cut moves some of the `vectors` read and written between caches, which can be five times
+    slower.
     """
 
     def cost(parts: tuple[int, ...]) -> tuple[float, int]:
         lengths = (-(-size // count) for size, count in zip(sizes, parts, strict=True))
-        return cycles(*lengths), prod(parts)
+        tasks = prod(parts)
+        return cycles(*lengths) + 20 * vectors * (1 - parts[-1] / tasks) / tasks, tasks
 
     return min(_cuts(sizes, threads_for(cycles(*sizes))), key=cost)

@@ -277,9 +277,12 @@ class Winograd:
         channels, filters = x[1] // self.groups, y[1] // self.groups
         down, across, side = ceil_div(y[2], TILE), ceil_div(y[3], TILE), kernel + TILE - 1
         sizes = (self.groups, ceil_div(filters, lanes), x[0] * down)
-        parts = divide(
-            sizes, lambda g, v, bands: g * cycles(kernel, channels, v, bands * across, lanes)
-        )
+
+        def cost(groups: int, width: int, bands: int) -> float:
+            partial = 30 * kernel**2 * channels * width if body is _weight_grad else 0
+            return groups * (cycles(kernel, channels, width, bands * across, lanes) + partial)
+
+        parts = divide(sizes, cost, (prod(x) + prod(y)) / lanes)
         _, width, bands = map(ceil_div, sizes, parts)
         block = _bands_in_a_block(bands, across, lanes // 2, wanted)
 
@@ -301,16 +304,13 @@ class Winograd:
         return Launch(body, self.dtype, prod(parts), *fixed, scratch=at[5], kernel=kernel, **more)
 
     def forward(self) -> Callable[..., None]:
-        return self._launch(_convolve, self.x, self.y, self.pad, TUNE[0], flipped=False)
+        return self._launch(_convolve, self.x, self.y, self.pad, 32, flipped=False)
 
     def data_grad(self) -> Callable[..., None]:
         pad = self.kernel - 1 - self.pad
-        launch = self._launch(_convolve, self.y, self.x, pad, TUNE[0], flipped=True)
+        launch = self._launch(_convolve, self.y, self.x, pad, 32, flipped=True)
         return lambda dy, w, dx: launch(dy, w, None, dx, -inf)
 
     def weight_grad(self) -> Callable[..., None]:
-        launch = self._launch(_weight_grad, self.x, self.y, self.pad, TUNE[1])
+        launch = self._launch(_weight_grad, self.x, self.y, self.pad, 96)
         return summed_into(launch, launch.fixed[0].band_parts)
-
-
-TUNE = [32, 96]
