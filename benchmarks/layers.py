@@ -51,7 +51,8 @@ CASES = {
     "Convolution strided": convolution("Convolution", "num_output: 64 kernel_size: 3 stride: 2"),
     "Convolution grouped": convolution("Convolution", "num_output: 128 kernel_size: 3 group: 32"),
     "Convolution 3-D": (
-        *convolution("Convolution", "num_output: 32 kernel_size: 3")[:2],
+        "Convolution",
+        'convolution_param { num_output: 32 kernel_size: 3 weight_filler { type: "gaussian" } }',
         [(1, 4, 8, 16, 16), (2, 32, 16, 28, 28)],
     ),
     "Crop": ("Crop", "crop_param { offset: 2 }", MAPS, lambda s: {"like": (*s[:2], 24, 24)}),
@@ -89,7 +90,7 @@ CASES = {
     "SPP": ("SPP", "spp_param { pyramid_height: 3 }", MAPS),
     "Tile": ("Tile", "tile_param { tiles: 2 }", MAPS),
 }
-FORWARD_ONLY = {"Accuracy", "ArgMax", "Threshold"}
+FORWARD_ONLY = {"Accuracy", "ArgMax", "InfogainLoss", "Threshold"}
 
 
 def definition(shape, kind, settings, _, more=None, tops=1):

@@ -89,6 +89,8 @@ class Layer:
     """Whose data backward needs. The net keeps it from being overwritten in place."""
     aliases_bottom = False
     """The tops share the first bottom's data."""
+    passes_diff: tuple[int, ...] = ()
+    """Bottoms whose diff equals the top's. Backward must cope with the two sharing storage."""
     static_shapes = False
     """The tops' shapes follow from the bottoms' shapes, so `reshape` can wait for a change."""
     replayable = False

@@ -10,7 +10,7 @@ from minicaffe.layers.base import TRAIN, Context, Layer
 from minicaffe.net.build import Builder
 from minicaffe.net.definition import active_layers, check_types, with_splits
 from minicaffe.net.fusion import Unit, fuse
-from minicaffe.net.gradients import plan_backward, plan_rescues
+from minicaffe.net.gradients import plan_backward, plan_rescues, share_diffs
 from minicaffe.net.replay import Call, Replayer
 from minicaffe.schema import Message
 
@@ -54,7 +54,7 @@ class Core:
         self.layers: list[Layer] = [step.layer for step in self.steps]
         self.blobs: OrderedDict[str, Blob] = OrderedDict(builder.blobs)
         self.params = OrderedDict((s.name, s.layer.blobs) for s in self.steps if s.layer.blobs)
-        self.inputs = [blob.name for s in self.steps if s.layer.is_input for blob in s.top]
+        self.inputs = [blob.name for s in self.steps if type(s.layer).is_input for blob in s.top]
         self.outputs = sorted(builder.unread)
         self.losses = [
             (index, blob, weight)
@@ -64,6 +64,7 @@ class Core:
         ]
         plan_backward(self.steps, definition.force_backward)
         plan_rescues(self.steps)
+        share_diffs(self.steps)
         self._claim_diffs()
         self._ops = context.place.ops
         self._units: dict[tuple[int, int], list[Unit]] = {}

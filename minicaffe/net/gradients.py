@@ -58,3 +58,22 @@ def plan_rescues(steps: list[Step]) -> None:
                 for reader, _, _ in waiting:
                     reader.overwritten = True
         note(step, "top")
+
+
+def share_diffs(steps: list[Step]) -> None:
+    """Let a branch of a Split use its reader's diff, where backward would only copy that.
+
+    A Split changes none of the diffs that it sums, so they all keep Caffe's values.
+    """
+    branches = {
+        blob
+        for step in steps
+        if step.layer.aliases_bottom and len(step.top) > 1
+        for blob, weight in zip(step.top, step.loss_weights, strict=True)
+        if not weight
+    }
+    branches -= {step.top[index] for step in steps for index in step.in_place}
+    for step in reversed(steps):
+        for index in step.layer.passes_diff if not step.in_place else ():
+            if step.bottom[index] in branches and step.propagate_down[index]:
+                step.bottom[index].share_diff(step.top[0])

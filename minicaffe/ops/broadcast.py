@@ -9,11 +9,10 @@ from minicaffe.ops.base import Shape
 Axis = tuple[int, tuple[int, ...]]  # its length, and each array's stride along it
 
 
-def merged_axes(arrays: Sequence[tuple[Shape, Shape]], last: int = 0) -> list[Axis]:
+def merged_axes(arrays: Sequence[tuple[Shape, Shape]]) -> list[Axis]:
     """The axes of arrays given as (shape, strides), with neighbours merged where all allow it.
 
     An array's stride is 0 along an axis that it is broadcast over. Axes of length 1 are dropped.
-    The `last` few axes are not merged with those before them.
     """
     shape = np.broadcast_shapes(*(own for own, _ in arrays))
     axes: list[Axis] = []
@@ -22,7 +21,7 @@ def merged_axes(arrays: Sequence[tuple[Shape, Shape]], last: int = 0) -> list[Ax
         strides = tuple(
             steps[-back] if len(own) >= back and own[-back] > 1 else 0 for own, steps in arrays
         )
-        if axes and back != last and axes[-1][1] == tuple(stride * length for stride in strides):
+        if axes and axes[-1][1] == tuple(stride * length for stride in strides):
             axes[-1] = (axes[-1][0] * length, strides)
         elif length != 1:
             axes.append((length, strides))

@@ -104,6 +104,14 @@ def test_in_place_layers_have_true_gradients(name, fused):
     assert_true_gradient(build(dense("fc", "x") + IN_PLACE[name] + squares("fc"), fused=fused))
 
 
+def test_residual_blocks_have_true_gradients():
+    text = dense("r0", "x")
+    for n in (1, 2):
+        text += dense(f"b{n}", f"r{n - 1}") + layer(f"e{n}", "Eltwise", f"r{n - 1} b{n}", f"r{n}")
+        text += layer(f"t{n}", "TanH", f"r{n}", f"r{n}")
+    assert_true_gradient(build(text + squares("r2")))
+
+
 def test_overwriting_through_an_alias_keeps_the_gradient():
     text = dense("fc", "x") + layer("s", "Sigmoid", "fc", "s") + layer("f", "Flatten", "s", "f")
     assert_true_gradient(build(text + layer("t", "TanH", "f", "f") + squares("f")))

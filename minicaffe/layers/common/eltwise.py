@@ -70,6 +70,7 @@ class Eltwise(Builtin):
         )
         require(not coeffs or self.operation != PROD, "coeff is for SUM; remove it from a PROD")
         self.coeffs = (coeffs or [1.0] * len(bottom)) if self.operation == SUM else []
+        self.passes_diff = tuple(i for i, coeff in enumerate(self.coeffs) if coeff == 1)
         self.backward_reads = () if self.operation == SUM else ("bottom",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -85,7 +86,8 @@ class Eltwise(Builtin):
         self.ops.map(formula, *[blob.value for blob in bottom], *self.coeffs, out=top[0].value)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
-        if wanted := tuple(i for i, flag in enumerate(propagate_down) if flag):
+        passed = [i for i in self.passes_diff if bottom[i].diff_memory is top[0].diff_memory]
+        if wanted := tuple(i for i, flag in enumerate(propagate_down) if flag and i not in passed):
             operands = self.coeffs or [blob.value for blob in bottom]
             diffs = tuple(bottom[i].grad for i in wanted)
             self.ops.map(_backward(self.operation, wanted), top[0].grad, *operands, out=diffs)

@@ -43,7 +43,7 @@ from minicaffe.ops.cpu.tiles import (
     task_ranges,
     tile_rows,
 )
-from minicaffe.ops.formula import identity, maximum, minimum
+from minicaffe.ops.formula import identity, maximum, minimum, where
 
 
 class _Plan(NamedTuple):
@@ -90,8 +90,11 @@ def _pack(source: Pointer, stride: Int, rows: Int, count: Int, panel: Pointer, w
     lanes = now.lanes
     for v in loop(width):
         for i in loop(0, count, lanes):
+            ahead = where(count > 1024, 128, lanes * stride)
             block = source + v * lanes * stride + i
-            for j, column in enumerate(load_columns(block, stride, rows - v * lanes, count - i)):
+            for j, column in enumerate(
+                load_columns(block, stride, rows - v * lanes, count - i, ahead)
+            ):
                 panel.store(((i + j) * width + v) * lanes, column)
 
 

@@ -157,12 +157,8 @@ def _plan(
     arrays = [layout for layout in layouts if layout]
     dtype, inputs = arrays[-1][2], len(arrays) - sum(counts[1:])
     reduced = range(inputs + counts[1], len(arrays))
-    # Threads should meet the parts of a blob that they had in the layer before: whole images, or
-    # in a single large image, rows.
-    first = arrays[0][0]
-    by_rows = len(first) == 4 and first[0] == 1 and first[2] * first[3] > max(first[1], 512)
     strided = [(own, tuple(s // dtype.itemsize for s in steps)) for own, steps, _ in arrays]
-    axes = merged_axes(strided, last=2 * by_rows)
+    axes = merged_axes(strided)
     if len(program.results) != sum(counts[1:]) or any(array[2] != dtype for array in arrays):
         raise TypeError("map needs one array for each result, and one element type throughout")
     size = prod(length for length, _ in axes)
@@ -181,10 +177,11 @@ def _plan(
     inner = next((a for a in reversed(axes) if set(a[1]) <= {0, 1}), unit)
     axes = [axis for axis in axes if axis is not inner] + [inner]
     axes = [unit] * (_LOOPS - len(axes)) + axes
-    # Otherwise they take the outermost axis that is long enough, unless large totals run along it.
+    # Threads take the outermost axis that is long enough, so that each meets the images that it
+    # had in the layer before, unless large totals run along that axis.
     shares = [axis[0] // 64 if axis is inner else axis[0] for axis in axes]
     long = [i for i, n in enumerate(shares) if n >= 4 * threads or (n and n % threads == 0)]
-    long = (long[::-1] if by_rows else long) or [int(np.argmax(shares))]
+    long = long or [int(np.argmax(shares))]
     large = [k for k in reduced if size < 65536 or prod(arrays[k][0]) * 32 > size]
     cut = next((i for i in long if all(axes[i][1][k] for k in large)), long[0])
     parts = max(1, min(threads, shares[cut]))

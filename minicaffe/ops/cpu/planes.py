@@ -71,8 +71,11 @@ class _Block:
 
     def columns(self, array: Pointer, first: Int, size: Int) -> Iterator[tuple[Int, list[Vector]]]:
         """Read planes of `size` elements, a vector's length at a time."""
+        # Small planes look ahead to the block that comes next, and large ones along themselves.
+        following = where(self.p.images > 1, self.p.channels, now.lanes) * size
+        ahead = where(size > 1024, 128, following)
         for i in loop(0, size, now.lanes):
-            yield i, load_columns(array + first * size + i, size, self.rows, size - i)
+            yield i, load_columns(array + first * size + i, size, self.rows, size - i, ahead)
 
     def read_weights(self, w: Pointer) -> None:
         for t, columns in self.columns(w, self.channel, self.p.taps):

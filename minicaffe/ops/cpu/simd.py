@@ -310,9 +310,17 @@ def transposed(rows: Sequence[Vector]) -> list[Vector]:
     return [columns[j % width][j // width] for j in range(n)]
 
 
-def load_columns(source: Pointer, stride: Int, rows: Int, count: Int) -> list[Vector]:
-    """Vector j holds element j of each row. Lanes past `rows` repeat the last row."""
-    return transposed([source.load(minimum(rows - 1, r) * stride, count) for r in range(now.lanes)])
+def load_columns(
+    source: Pointer, stride: Int, rows: Int, count: Int, ahead: Int = None
+) -> list[Vector]:
+    """Vector j holds element j of each row. Lanes past `rows` repeat the last row.
+
+    The processor does not follow so many rows at once, so each is prefetched `ahead` further on.
+    """
+    starts = [source + minimum(rows - 1, r) * stride for r in range(now.lanes)]
+    for start in starts if ahead is not None else ():
+        start.prefetch(ahead)
+    return transposed([start.load(0, count) for start in starts])
 
 
 def store_columns(

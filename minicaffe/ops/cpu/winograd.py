@@ -105,7 +105,9 @@ class _Bands:
             )
             for i in loop(0, count, lanes):
                 source = planes + first * side.width + i
-                columns = load_columns(source, self.pixels, side.channels - channel, count - i)
+                columns = load_columns(
+                    source, self.pixels, side.channels - channel, count - i, TILE * side.width
+                )
                 for j, column in enumerate(columns):
                     target.store(self.cells[i + j], column)
             for tile in loop(self.p.across):
@@ -169,6 +171,7 @@ def _convolve(task: Int, scratch: Pointer, *arguments: Any, kernel: int, flipped
     (a, g, _), lanes, taps = matrices(kernel), now.lanes, kernel * kernel
     channels, filters = x.side.channels, y.side.channels
     filter_step, channel_step = (taps, filters * taps) if flipped else (channels * taps, taps)
+    ahead = (2 if flipped else 12) * channel_step
     raw, row = local_array(taps * lanes), round_up(channels, lanes)
 
     def transform_weights(work: _Work) -> None:
@@ -178,7 +181,7 @@ def _convolve(task: Int, scratch: Pointer, *arguments: Any, kernel: int, flipped
                 at = w + work.group * channels * filters * taps + first * filter_step
                 at += c * channel_step
                 for t in range(0, taps, lanes):
-                    columns = load_columns(at + t, filter_step, filters - first, taps - t)
+                    columns = load_columns(at + t, filter_step, filters - first, taps - t, ahead)
                     for tap, column in enumerate(columns[: taps - t], t):
                         raw.store((taps - 1 - tap if flipped else tap) * lanes, column)
                 out = work.panel + (c * work.width + v) * lanes
