@@ -65,7 +65,8 @@ class _Worker:
             return Result(*json.loads(answer))
         self.process.wait()
         self.errors.seek(0)
-        print(f"{job['peer']} cannot run this: {self.errors.read()[-400:]}", file=sys.stderr)
+        status, said = self.process.returncode, self.errors.read()[-400:]
+        print(f"{job['peer']} ended with status {status}: {said}", file=sys.stderr)
         return None
 
 

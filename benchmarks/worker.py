@@ -17,6 +17,12 @@ def noise(shape):
     return np.random.RandomState(0).standard_normal(shape).astype(np.float32)
 
 
+def given(job):
+    if "data" in job:
+        return dict(np.load(job["data"]))
+    return {name: noise(shape) for name, shape in job["inputs"].items()}
+
+
 def fill(net, job):
     """Whole numbers below a bound where the job gives one, and otherwise noise."""
     bounds = dict({"label": 1}, **job.get("bounds", {}))
@@ -49,7 +55,7 @@ def pycaffe(job):
         return lambda: net._backward(len(net.layers) - 1, 0)
     if "inputs" not in job:
         return lambda: [net._forward(0, len(net.layers) - 1) for _ in range(job.get("repeat", 1))]
-    inputs = {name: noise(shape) for name, shape in job["inputs"].items()}
+    inputs = given(job)
     if job["peer"] == "frozen":
         net = net.freeze()
     return lambda: net.forward(**inputs)
@@ -90,8 +96,7 @@ def opencv(job):
     import cv2
 
     net = cv2.dnn.readNetFromCaffe(job["net"], job.get("weights", ""))
-    inputs = {name: noise(shape) for name, shape in job.get("inputs", {}).items()}
-    inputs.update(np.load(job["data"]) if "data" in job else {})
+    inputs = given(job)
     outputs = net.getUnconnectedOutLayersNames()
 
     def run():

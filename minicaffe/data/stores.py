@@ -26,10 +26,14 @@ class LevelDb:
         handles: list[Any] = []
         weakref.finalize(self, _discard, handles, private, os.getpid())
         with self._explained():
+            numbers = {file: int(file.stem) for file in folder.iterdir() if file.stem.isdecimal()}
+            # Opening replays the logs into new tables. One may take the number of a table that
+            # a writer left unfinished, so only tables older than every log are safe to link.
+            oldest = min((n for file, n in numbers.items() if file.suffix == ".log"), default=0)
             for file in folder.iterdir():
-                if file.suffix in (".ldb", ".sst"):
+                if file.suffix in (".ldb", ".sst") and numbers.get(file, oldest) < oldest:
                     Path(private, file.name).symlink_to(file)
-                elif file.suffix == ".log" or file.name.startswith(("CURRENT", "MANIFEST")):
+                elif file in numbers or file.name.startswith(("CURRENT", "MANIFEST")):
                     shutil.copyfile(file, Path(private, file.name))
             handles.append(self._plyvel.DB(private, max_open_files=100))
         self._handle = handles[0]
@@ -58,7 +62,8 @@ class LevelDb:
     def write(folder: Path, items: Items) -> None:
         plyvel = import_extra("plyvel", "leveldb", "Writing a LevelDB")
         try:
-            with plyvel.DB(str(folder), create_if_missing=True) as handle:
+            # Some builds of Caffe have a LevelDB that cannot decompress.
+            with plyvel.DB(str(folder), create_if_missing=True, compression=None) as handle:
                 for key, value in items:
                     handle.put(key, value)
         except plyvel.Error as error:

@@ -1,7 +1,10 @@
 """A net for serving: Net's `forward`, run by ONNX Runtime."""
 
+import time
+import timeit
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from statistics import median
 from threading import RLock
 from typing import Any, NamedTuple, cast
 
@@ -14,6 +17,7 @@ from minicaffe.export.checked import Export, prepare
 from minicaffe.export.probes import Arrays, Axis, Shapes
 from minicaffe.export.session import runtime_errors
 from minicaffe.net import Net, batches
+from minicaffe.net.replay import WARM_UP
 
 _MOST_PLANS = 4  # Each holds a copy of the weights.
 _MOST_SHORTCUTS = 1024
@@ -41,10 +45,15 @@ class FrozenNet:
 
     The shapes that it was frozen with get a model of their own, which is the fastest. Other shapes
     share a second, built and checked when first needed. ONNX Runtime cannot stop at `end`, nor
-    carry a recurrent layer's state to the next call, so those passes run on a private Net.
+    carry a recurrent layer's state to the next call, so those passes run on a private Net. So do
+    all passes if that Net proves the faster; `engine` says which it is.
     """
 
-    def __init__(self, net: Net, inputs: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, net: Net, inputs: Mapping[str, Any] | None = None, engine: str | None = None
+    ) -> None:
+        if engine not in (None, "onnxruntime", "minicaffe"):
+            raise NetError(f'engine must be "onnxruntime" or "minicaffe", not {engine!r}')
         self._net = prepare(net, inputs, (), own=True)
         self.name = net.name
         self.inputs, self.outputs = self._net.inputs, self._net.outputs
@@ -57,8 +66,18 @@ class FrozenNet:
         self._watched = False
         self._unstored: tuple[Arrays, Arrays] = ({}, {})
         self._stateful = bool(probes.stateful(self._net))
-        if not self._stateful:
+        self.engine = "minicaffe" if self._stateful else engine or self._faster_engine()
+        if self.engine == "onnxruntime":
             self._plan(self.outputs, dynamic=False)
+        else:
+            self._plans.clear()
+
+    def _faster_engine(self) -> str:
+        net, plan = self._net, self._plan(self.outputs, dynamic=False)
+        inputs = {name: net.blobs[name].data.copy() for name in self.inputs}
+        ours = _seconds(lambda: net.forward(**inputs))
+        theirs = _seconds(lambda: plan.run(plan.outputs, inputs))
+        return "minicaffe" if ours < theirs else "onnxruntime"
 
     @property
     def blobs(self) -> OrderedDict[str, Blob]:
@@ -82,6 +101,8 @@ class FrozenNet:
         **inputs: Any,
     ) -> Arrays:
         """As `Net.forward`, but the arrays returned are the caller's to keep."""
+        if self.engine == "minicaffe" and not start:
+            return self._unfrozen(blobs, end, inputs)
         if blobs or start or end:
             return self._forward(list(blobs or ()), start, end, inputs)
         try:
@@ -95,6 +116,10 @@ class FrozenNet:
     def forward_all(self, blobs: Iterable[str] | None = None, **inputs: Any) -> Arrays:
         """Run any number of samples through the net, a batch at a time."""
         return batches.run_all(cast(Net, self), blobs, None, inputs, backward=False)[0]
+
+    def _unfrozen(self, extra: Iterable[str] | None, end: str | None, given: Arrays) -> Arrays:
+        with self._lock:
+            return {k: v.copy() for k, v in self._net.forward(extra, None, end, **given).items()}
 
     def _catch_up(self) -> None:
         (inputs, outputs), self._unstored = self._unstored, ({}, {})
@@ -111,8 +136,8 @@ class FrozenNet:
                     f'a frozen net keeps no inner blobs, so it cannot start at "{start}"; '
                     "use the net that it was made from"
                 )
-            if end or self._stateful:
-                return {k: v.copy() for k, v in net.forward(extra, None, end, **given).items()}
+            if end or self.engine == "minicaffe":
+                return self._unfrozen(extra, end, given)
             net.set_inputs(given)
             net.reshape()
             plan = self._plan([net.blob(name).name for name in dict.fromkeys(self.outputs + extra)])
@@ -144,10 +169,19 @@ class FrozenNet:
         return plan
 
 
+def _seconds(work: Callable[[], object]) -> float:
+    """The median of a few runs, made after the other engine's threads have stopped spinning."""
+    time.sleep(0.05)
+    first = timeit.repeat(work, number=1, repeat=WARM_UP + 2)[-1]
+    return median(timeit.repeat(work, number=1, repeat=min(int(0.1 / first) + 3, 100)))
+
+
 def _signature(inputs: Arrays) -> tuple:
     return tuple([(name, x.shape, x.dtype) for name, x in inputs.items()])
 
 
-def freeze(net: Net, inputs: Mapping[str, Any] | None = None) -> FrozenNet:
+def freeze(
+    net: Net, inputs: Mapping[str, Any] | None = None, engine: str | None = None
+) -> FrozenNet:
     """A checked copy of the net for serving. `inputs` gives the usual shapes and values."""
-    return FrozenNet(net, inputs)
+    return FrozenNet(net, inputs, engine)

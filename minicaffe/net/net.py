@@ -185,11 +185,15 @@ class Net(Core):
         """Write the weights in Caffe's HDF5 layout."""
         stored.save_hdf5(self, os.fsdecode(path))
 
-    def freeze(self) -> Any:
-        """A copy for serving: the same `forward`, run by ONNX Runtime. Needs the [onnx] extra."""
+    def freeze(self, engine: str | None = None) -> Any:
+        """A copy for serving: the same `forward`, run by ONNX Runtime. Needs the [onnx] extra.
+
+        If this net's own kernels prove faster, the copy keeps them, unless `engine` names one:
+        "onnxruntime" or "minicaffe".
+        """
         from minicaffe.export import freeze
 
-        return freeze(self)
+        return freeze(self, engine=engine)
 
     def blob(self, name: str) -> Blob:
         """`blobs[name]`, with a helpful error."""

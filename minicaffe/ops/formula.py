@@ -5,13 +5,14 @@ A formula takes its operands and returns one value or a tuple of them:
     def leaky(x, slope):
         return where(x < 0, x * slope, x)
 
-It may use `+ - * / **`, `abs`, comparisons, `& | ~` on conditions, number literals and the
+It may use `+ - * /`, `abs`, comparisons, `& | ~` on conditions, number literals and the
 functions below. It is called once, on symbols, so it cannot branch on a value: use `where`.
 Settings are operands too, so that a new setting compiles nothing.
 """
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from math import nan
 from typing import Any, NamedTuple
 
 Formula = Callable[..., Any]
@@ -34,7 +35,6 @@ class Symbol:
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = _operator("eq"), _operator("ne")
     __and__, __or__, __invert__ = map(_operator, ("and", "or", "not"))
@@ -79,6 +79,12 @@ def log1p(x: Any) -> Any:
     """log(1 + x), corrected for the rounding of 1 + x."""
     rounded = 1 + x
     return where(rounded == 1, x, log(rounded) * (x / (rounded - 1)))
+
+
+def power(x: Any, exponent: Any) -> Any:
+    """A negative x has a power only for a whole exponent, whose parity gives the sign."""
+    parity = where(floor(exponent) == exponent, 1 - 4 * (exponent / 2 - floor(exponent / 2)), nan)
+    return where(exponent == 0, 1, exp(exponent * log(abs(x))) * where(x < 0, parity, 1))
 
 
 def not_finite(x: Any) -> Any:

@@ -42,7 +42,7 @@ def read_weights(path: files.PathLike) -> list[StoredLayer]:
     if found != kinds.WEIGHTS:
         raise kinds.wrong_file(path, "weights", found)
     with wire.decoding(path):
-        fields = wire.whole_fields(wire.read_file(path, "weights"))
+        fields = wire.whole_fields(wire.map_file(path, "weights"))
         layers = [field for field in fields if field[:2] in ((_LAYER, BYTES), (_V1_LAYER, BYTES))]
         _check_count(len(layers), path)
         return [_decode_layer(field.number, field.value) for field in layers]

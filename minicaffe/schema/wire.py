@@ -4,6 +4,7 @@ Forks give one field number different meanings, so stored files are not parsed a
 Their readers pick the few fields they need from a plain list of fields.
 """
 
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,6 +56,17 @@ def read_file(
             return memoryview(file.read(limit if head else 0))
         data = np.empty(min(size, limit), np.uint8).data
         return data[: file.readinto(data)]
+
+
+def map_file(path: files.PathLike, what: str) -> memoryview:
+    """As `read_file`, but a large file is mapped, which halves the memory that loading touches.
+
+    Copy what is needed at once: the view fails if another program cuts the file short.
+    """
+    with files.reading(path, what), open(path, "rb") as file:
+        if 2**26 <= os.fstat(file.fileno()).st_size <= MAX_BINARY_BYTES:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return read_file(path, what)
 
 
 def read_varint(data: memoryview, at: int) -> tuple[int, int]:

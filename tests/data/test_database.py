@@ -132,3 +132,14 @@ def test_a_mangled_record_is_refused_or_read_as_protobuf_reads_it(start, cut, ju
         return
     assert image.shape == (expected.channels, expected.height, expected.width)
     assert (image.tobytes(), datums.labels[0]) == (expected.data, np.float32(expected.label))
+
+
+def test_a_table_that_a_writer_left_unfinished_is_not_written_through(here):
+    pytest.importorskip("plyvel")
+    folder = write_database(here / "db", pixels(5), LevelDb)
+    log = max(int(path.stem) for path in folder.glob("*.log"))
+    orphans = [folder / f"{log + later:06}.ldb" for later in (1, 2, 3)]
+    for path in orphans:
+        path.write_bytes(b"unfinished")
+    assert read(build(NET), 1)["label"].tolist() == [0, 1]
+    assert {path.read_bytes() for path in orphans} == {b"unfinished"}

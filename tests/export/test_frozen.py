@@ -22,8 +22,9 @@ def net():
     return build(SHAPE, CLASSIFIER)
 
 
-def test_the_same_calls_give_the_same_results(net):
-    frozen = net.freeze()
+@pytest.mark.parametrize("engine", [None, "onnxruntime", "minicaffe"])
+def test_the_same_calls_give_the_same_results(net, engine):
+    frozen = net.freeze(engine)
     calls = [
         {"data": noise(*SHAPE)},
         {"data": noise(*SHAPE, seed=1)},
@@ -44,8 +45,9 @@ def test_the_same_calls_give_the_same_results(net):
     assert_same(frozen.forward_all(data=many), net.forward_all(data=many))
 
 
-def test_blobs_work_as_in_pycaffe(net):
-    frozen = net.freeze()
+@pytest.mark.parametrize("engine", [None, "onnxruntime", "minicaffe"])
+def test_blobs_work_as_in_pycaffe(net, engine):
+    frozen = net.freeze(engine)
     for seed in range(3):
         frozen.forward(data=noise(*SHAPE, seed=seed))
     data, prob = frozen.blobs["data"], frozen.blobs["prob"]
@@ -61,7 +63,7 @@ def test_blobs_work_as_in_pycaffe(net):
 @pytest.mark.parametrize("layers", [BODY, DETECTOR])
 def test_other_sizes_share_one_model(layers):
     net = build(SHAPE, layers)
-    frozen = net.freeze()
+    frozen = net.freeze("onnxruntime")
     for size in [*range(8, 30, 3)] * 2:
         x = noise(1, 3, size, size + 2)
         assert_same(frozen.forward(data=x), net.forward(data=x))
@@ -72,18 +74,18 @@ def test_other_sizes_share_one_model(layers):
 def test_lrn_in_its_faster_form(settings):
     layer = f'layer {{ type: "LRN" bottom: "data" top: "y" lrn_param {{ alpha: 3 {settings} }} }}'
     net, x = build((1, 7, 3, 3), layer), noise(1, 7, 3, 3)
-    assert_same(net.freeze().forward(data=x), net.forward(data=x))
+    assert_same(net.freeze("onnxruntime").forward(data=x), net.forward(data=x))
 
 
 def test_it_does_not_follow_the_net():
     net, x = build((1, 3, 150, 150), CLASSIFIER), noise(3, 3, 150, 150)
-    frozen, expected = net.freeze(), net.forward(data=x)["prob"].copy()
+    frozen, expected = net.freeze("onnxruntime"), net.forward(data=x)["prob"].copy()
     net.params["fc7"][0].data[...] = 0
     assert_same(frozen.forward(data=x), {"prob": expected})
 
 
 def test_threads_get_their_own_results(net):
-    frozen = net.freeze()
+    frozen = net.freeze("onnxruntime")
     inputs = [noise(1 + seed % 3, 3, 10, 12, seed=seed) for seed in range(60)]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda x: frozen.forward(data=x), inputs))
@@ -101,7 +103,7 @@ def test_threads_get_their_own_results(net):
     ],
 )
 def test_mistakes_are_explained_and_do_no_harm(net, call, message):
-    frozen = net.freeze()
+    frozen = net.freeze("onnxruntime")
     with pytest.raises(NetError, match=message):
         frozen.forward(**call)
     assert_same(frozen.forward(data=noise(*SHAPE)), net.forward(data=noise(*SHAPE)))

@@ -49,7 +49,7 @@ def test_the_net_is_left_as_it_was():
     blobs = [*net.blobs.values(), *net.params["conv1"], *net.params["bn"]]
     before = [blob.data.copy() for blob in blobs]
     to_onnx(net)
-    net.freeze().forward(data=noise(3, 3, 9, 9))
+    net.freeze("onnxruntime").forward(data=noise(3, 3, 9, 9))
     for blob, array in zip(blobs, before, strict=True):
         np.testing.assert_array_equal(blob.data, array)
 
@@ -58,7 +58,7 @@ def test_an_input_changed_in_place():
     net = build(SHAPE, 'layer { type: "ReLU" bottom: "data" top: "data" }')
     x = noise(*SHAPE)
     np.testing.assert_array_equal(run_onnx(to_onnx(net))(data=x)["data_out"], x.clip(0))
-    np.testing.assert_array_equal(net.freeze().forward(data=x)["data"], x.clip(0))
+    np.testing.assert_array_equal(net.freeze("onnxruntime").forward(data=x)["data"], x.clip(0))
 
 
 def test_outputs_that_are_one_value():

@@ -50,7 +50,7 @@ def test_every_size(layer):
             expected = net.forward(data=x)
         except MinicaffeError:
             continue
-        for found in (dynamic(data=x), net.freeze().forward(data=x)):
+        for found in (dynamic(data=x), net.freeze("onnxruntime").forward(data=x)):
             for name, array in expected.items():
                 np.testing.assert_allclose(found[name], array, rtol=1e-4, atol=1e-5)
         checked += 1

@@ -20,7 +20,7 @@ def test_fused_kernels_give_the_cpus_numbers_in_the_interpreter(request):
 def everything(x, y, s):
     from minicaffe.ops import formula as f
 
-    a = f.where((x < y) & ~(x >= s) | (x != y), f.exp(x), f.log(abs(y))) ** s
+    a = f.power(f.where((x < y) & ~(x >= s) | (x != y), f.exp(x), f.log(abs(y))), s)
     return (
         f.tanh(a) / f.sqrt(y) - f.floor(-x),
         (x == y) * 2 + f.sign(x),

@@ -238,7 +238,7 @@ def test_many_regions_fall_into_the_same_bins_in_onnx(text):
         text.replace("0.5", "0.3").replace(" .5", " .3"), x=(1, 12, 31, 35), regions=regions
     )
     inputs = {name: net.blobs[name].data for name in net.inputs}
-    found = net.freeze().forward(**inputs)["y"]
+    found = net.freeze("onnxruntime").forward(**inputs)["y"]
     np.testing.assert_allclose(found, net.forward()["y"], atol=1e-6)
 
 

@@ -252,3 +252,35 @@ def test_another_types_block_is_reported(caplog):
     with caplog.at_level(logging.WARNING):
         build(dense("fc", "x", more="dropout_param { dropout_ratio: 0.1 }"))
     assert "dropout_param does not apply to InnerProduct" in caplog.text
+
+
+def test_recorded_passes_follow_lent_batches_and_survive_partial_ones():
+    text = dense("fc", "x") + IN_PLACE["chain"] + squares("fc")
+    recorded, plain = build(text), build(text)
+    plain.context.place.ops.record = lambda work, loans: None
+    batches = np.random.default_rng(0).standard_normal((30, 5, 4))
+    for net in (recorded, plain):
+        for turn, batch in enumerate(batches):
+            net.blobs["x"].borrow(batch)
+            if turn == 12:
+                net.forward(end="BatchNorm")
+            if turn == 20:
+                net.clear_param_diffs()
+            net.run_forward()
+            net.run_backward()
+    assert all(replayer.stretches[-1].replay for replayer in recorded._replayers.values())
+    for ours, theirs in zip(recorded.learnables, plain.learnables, strict=True):
+        np.testing.assert_array_equal(ours.blob.diff, theirs.blob.diff)
+
+
+def test_large_weights_load_and_do_not_depend_on_their_file_afterwards(tmp_path):
+    text, path = (
+        INPUT + layer("p", "Parameter", "", "p", "parameter_param { shape { dim: 17000000 } }"),
+        tmp_path / "w",
+    )
+    source = Net(text)
+    source.params["p"][0].data[::1000] = 3
+    source.save(path)
+    loaded = Net(text, weights=path)
+    path.write_bytes(b"")
+    assert loaded.params["p"][0].data.sum() == 3 * 17000

@@ -6,7 +6,7 @@ from typing import Any
 from minicaffe.layers.base import Blobs, require
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import exp, log, sqrt, where
+from minicaffe.ops.formula import exp, log, power, sqrt, where
 
 
 def _log_of(base: float) -> float:
@@ -81,7 +81,7 @@ _POWERS = {
     -0.5: _power_formulas(lambda u, _: 1 / sqrt(u), lambda u, _: -0.5 / (u * sqrt(u))),
     -1: _power_formulas(lambda u, _: 1 / u, lambda u, _: -1 / (u * u)),
 }
-_ANY_POWER = _power_formulas(lambda u, p: u**p, lambda u, p: p * u ** (p - 1))
+_ANY_POWER = _power_formulas(power, lambda u, p: p * power(u, p - 1))
 
 
 @register_layer("Power")

@@ -85,7 +85,7 @@ def _map(task: Int, _: Pointer, *operands: Any, program: Program, roles: tuple[s
 
 def _apply(op: str, *operands: Any) -> Value:
     first = next(operand for operand in operands if isinstance(operand, Value))
-    if op in ("add", "sub", "mul", "div", "pow", "neg"):  # conditions count as 0 and 1
+    if op in ("add", "sub", "mul", "div", "neg"):  # conditions count as 0 and 1
         operands = tuple(map(splat, operands))
     return first.apply(op, *operands)
 

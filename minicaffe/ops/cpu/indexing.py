@@ -7,12 +7,14 @@ import numpy as np
 
 from minicaffe.ops.cpu import tape
 from minicaffe.ops.cpu.compiler import Launch
-from minicaffe.ops.cpu.simd import Int, Pointer, either, loop, share, vectors
+from minicaffe.ops.cpu.simd import Int, Pointer, either, loop, vectors
 from minicaffe.ops.cpu.team import planned, threads_for
+from minicaffe.ops.cpu.tiles import task_ranges
 
 
 class _Plan(NamedTuple):
     parts: int
+    width_parts: int
     rows: int
     picks: int
     choices: int
@@ -20,35 +22,36 @@ class _Plan(NamedTuple):
     index_step: int
 
 
-def _pairs(task: Int, index: Pointer, p: _Plan) -> Iterator[tuple[Int, Int, bool]]:
-    """(offset of a pick, offset of what it picks or None, whether each is a single number)."""
+def _pairs(task: Int, index: Pointer, p: _Plan) -> Iterator[tuple[Int, Int, Int]]:
+    """(offset of a pick, offset of what it picks or None, how many numbers or None for one)."""
+    rows, (start, stop) = task_ranges(task, (p.parts, p.rows), (p.width_parts, p.width))
     for single in either(p.width == 1):
-        width = 1 if single else p.width
-        for row in loop(*share(task, p.parts, p.rows)):
+        width, count = (1, None) if single else (p.width, stop - start)
+        for row in loop(*rows):
             for pick in loop(p.picks):
                 choice = index[row * p.index_step + pick]
                 for valid in either((choice >= 0) & (choice < p.choices)):
-                    chosen = (row * p.choices + choice.whole()) * width if valid else None
-                    yield (row * p.picks + pick) * width, chosen, single
+                    chosen = (row * p.choices + choice.whole()) * width + start if valid else None
+                    yield (row * p.picks + pick) * width + start, chosen, count
 
 
 def _gather(task: Int, _: Pointer, x: Pointer, index: Pointer, out: Pointer, p: _Plan) -> None:
-    for pick, chosen, single in _pairs(task, index, p):
-        if single:
+    for pick, chosen, count in _pairs(task, index, p):
+        if count is None:
             out[pick] = 0 if chosen is None else x[chosen]
             continue
-        for i, used in vectors(p.width):
+        for i, used in vectors(count):
             out.store(pick + i, 0 if chosen is None else x.load(chosen + i, used), used)
 
 
 def _scatter(
     task: Int, _: Pointer, x: Pointer, index: Pointer, out: Pointer, p: _Plan, *, add: bool
 ) -> None:
-    for pick, chosen, single in _pairs(task, index, p):
-        if chosen is not None and single:
+    for pick, chosen, count in _pairs(task, index, p):
+        if chosen is not None and count is None:
             out[chosen] = out[chosen] + x[pick] if add else x[pick]
         elif chosen is not None:
-            for i, used in vectors(p.width):
+            for i, used in vectors(count):
                 (out.add if add else out.store)(chosen + i, x.load(pick + i, used), used)
 
 
@@ -57,11 +60,13 @@ def _plan(picked: tuple, table: tuple, index: tuple, dtype: np.dtype, add: bool 
     rows, picks, width = picked
     if table[::2] != (rows, width) or index not in ((1, picks), (rows, picks)):
         raise TypeError(f"shapes {picked}, {table} and {index} do not belong together")
-    parts = min(threads_for(rows * picks * (2 + width / 8)), max(rows, 1))
-    plan = _Plan(parts, rows, picks, table[1], width, picks * (index[0] > 1))
+    threads = threads_for(rows * picks * (2 + width / 8))
+    parts = min(threads, max(rows, 1))
+    width_parts = min(threads // parts, max(width // 1024, 1))
+    plan = _Plan(parts, width_parts, rows, picks, table[1], width, picks * (index[0] > 1))
     if add is None:
-        return Launch(_gather, dtype, parts, plan)
-    return Launch(_scatter, dtype, parts, plan, add=add)
+        return Launch(_gather, dtype, parts * width_parts, plan)
+    return Launch(_scatter, dtype, parts * width_parts, plan, add=add)
 
 
 def _dense(launch: Launch, x: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:

@@ -4,9 +4,14 @@
 `out` is one-dimensional and contiguous. The arithmetic must be neither reordered nor fused.
 """
 
+from functools import partial
+
 import numpy as np
 
-from minicaffe.ops.cpu.compiler import compiled
+from minicaffe.ops.cpu import compiler
+
+# Nothing here allocates, and counting references to the arrays would take a third of the time.
+compiled = partial(compiler.compiled, _nrt=False)
 
 WORDS = 624
 u32, f32 = np.uint32, np.float32
@@ -38,14 +43,14 @@ def _temper(y: np.uint32) -> np.uint32:
 
 
 @compiled
-def _take(state: np.ndarray, most: int) -> np.ndarray:
+def _take(state: np.ndarray, most: int) -> slice:
     """Consume 1 to `most` words, not yet tempered. Looping over a block vectorises."""
     if state[WORDS] == WORDS:
         _twist(state)
     start = np.int64(state[WORDS])
     stop = min(start + most, WORDS)
     state[WORDS] = stop
-    return state[start:stop]
+    return slice(start, stop)
 
 
 @compiled
@@ -61,7 +66,7 @@ def bernoulli(state: np.ndarray, out: np.ndarray, threshold: np.uint32) -> None:
     """1 where the next integer is at most `threshold`, else 0."""
     done = 0
     while done < out.size:
-        words = _take(state, out.size - done)
+        words = state[_take(state, out.size - done)]
         part = out[done:]
         for i in range(words.size):
             part[i] = f32(1) if _temper(words[i]) <= threshold else f32(0)
@@ -73,7 +78,7 @@ def uniform(state: np.ndarray, out: np.ndarray, low: np.float32, end: np.float32
     """Values from `low` up to but excluding `end`. The rare value that rounds up is dropped."""
     done = 0
     while done < out.size:
-        words = _take(state, out.size - done)
+        words = state[_take(state, out.size - done)]
         part = out[done:]
         dropped = False
         for i in range(words.size):
@@ -149,7 +154,7 @@ def normal(
     """A 128-layer ziggurat. 97% of draws take one word and stay in the inner loop."""
     done = 0
     while done < out.size:
-        words = _take(state, out.size - done)
+        words = state[_take(state, out.size - done)]
         for used in range(words.size):
             word = _temper(words[used])
             i = (word & 255) >> 1

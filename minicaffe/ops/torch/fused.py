@@ -30,9 +30,6 @@ _CALLS = {
     "sqrt": "tl.sqrt_rn({0})",
     "tanh": "tl.where(tl.abs({0}) < 0.125, {0} - {0} * {0} * {0} * (1 / 3 - {0} * {0} * "
     "(2 / 15 - {0} * {0} * (17 / 315))), 1 - 2 / (tl.exp(2 * {0}) + 1))",
-    # A negative base has a power only for a whole exponent, whose parity gives the sign.
-    "pow": "tl.where({1} == 0, 1.0, tl.exp({1} * tl.log(tl.abs({0}))) * tl.where({0} < 0, tl.where("
-    "tl.floor({1}) == {1}, 1 - 4 * ({1} / 2 - tl.floor({1} / 2)), float('nan')), 1.0))",
     **{name: f"tl.{name}({{0}})" for name in ("abs", "exp", "log", "floor")},
 }
 
