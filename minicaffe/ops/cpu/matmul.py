@@ -213,13 +213,13 @@ _copies = [Workspace() for _ in range(3)]
 def _plan_dots(dtype: np.dtype, sizes: tuple[int, int, int], strides: Any, accumulate: bool) -> Any:
     """For (m, n, k) with m ≤ n. The strides are of a's rows, b's columns, and c's two axes."""
     (m, n, k), lanes = sizes, lanes_of(dtype)
-    tile = (1, 8) if m < 3 else (4, 4) if lanes * dtype.itemsize == 64 else (4, 2)
+    tile = (1, 8) if m < 3 else (4, 6) if lanes * dtype.itemsize == 64 else (4, 3)
     threads = threads_for((m + 4) * n * k / lanes / 2)
     # When the result is small, each thread takes a part of every row, and so needs only that
     # part of each factor in its cache.
     k_parts = threads if k >= 512 * threads and 8 * n * threads <= k else 1
     length = ceil_div(k, k_parts * lanes) * lanes
-    depth = length if m < 3 else round_up(ceil_div(length, ceil_div(length, 2048)), lanes)
+    depth = length if m < 3 else round_up(ceil_div(length, ceil_div(length, 1024)), lanes)
     blocks = depth, round_up(max(_BLOCK // depth, 1), tile[0])
     if k_parts == 1:
         parts = min(threads, ceil_div(n, tile[1]))
@@ -256,7 +256,8 @@ class _Rows(NamedTuple):
 def _add_rows(task: Int, kept: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _Rows) -> None:
     """Row i of c sums rows of b, four at a time, skipping those whose factor in a is 0.
 
-    This wins for a single row, and for the mostly zero gradients that hinges leave.
+    This wins for a single row, for products too small to repay packing, and for
+    the mostly zero gradients that hinges leave.
     """
     first, last = share(task, p.parts, ceil_div(p.n, now.lanes))
     stop, numbers = minimum(last * now.lanes, p.n), Pointer(kept.raw, I64)
@@ -328,7 +329,7 @@ def _plan(sizes: tuple[int, int, int], strides: Any, dtype: np.dtype, accumulate
     parts = min(threads_for(m * n * k / 32), ceil_div(n, 256))
     rows = _Rows(m, n, k, a_row, a_column, b_row, c_row, accumulate, parts)
     sparse = Launch(_add_rows, dtype, parts, rows, scratch=2 * k + 2)
-    if m == 1:
+    if m == 1 or (m * n * k <= 2**18 and n >= 64):
         return sparse
     dense = tiled(dtype, sizes, (a_row if a_by_rows else k, b_row, c_row), accumulate)
 

@@ -61,10 +61,14 @@ def record(
 
 def _following(function: Any, arguments: list[Any], moving: list[Any]) -> Callable[[], None]:
     """A call whose views of lent arrays are made afresh each time."""
+    by_address = isinstance(function, Launch)  # it looks at nothing else of an array
 
     def call() -> None:
         for position, loan, shape, dtype, offset, strides in moving:
-            arguments[position] = np.ndarray(shape, dtype, loan(), offset, strides)
+            whole = by_address and not offset
+            arguments[position] = (
+                loan() if whole else np.ndarray(shape, dtype, loan(), offset, strides)
+            )
         function(*arguments)
 
     return call
