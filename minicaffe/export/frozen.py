@@ -75,7 +75,7 @@ class FrozenNet:
     def _faster_engine(self) -> str:
         net, plan = self._net, self._plan(self.outputs, dynamic=False)
         inputs = {name: net.blobs[name].data.copy() for name in self.inputs}
-        ours = _seconds(lambda: net.forward(**inputs))
+        ours = _seconds(lambda: net.forward(None, None, None, **inputs))
         theirs = _seconds(lambda: plan.run(plan.outputs, inputs))
         return "minicaffe" if ours < theirs else "onnxruntime"
 

@@ -223,11 +223,11 @@ def _plan_dots(dtype: np.dtype, sizes: tuple[int, int, int], strides: Any, accum
     blocks = depth, round_up(max(_BLOCK // depth, 1), tile[0])
     if k_parts == 1:
         parts = min(threads, ceil_div(n, tile[1]))
-        plan = _Dots(*sizes, *strides, accumulate, *blocks, parts, 1)
+        plan = _Dots._make((*sizes, *strides, accumulate, *blocks, parts, 1))
         return Launch(_dots, dtype, parts, plan, tile=tile)
     along_rows = strides[3] == 1
     layout = (n, 1) if along_rows else (1, m)
-    plan = _Dots(*sizes, *strides[:2], *layout, False, *blocks, 1, k_parts)
+    plan = _Dots._make((*sizes, *strides[:2], *layout, False, *blocks, 1, k_parts))
     launch = Launch(_dots, dtype, k_parts, plan, tile=tile)
 
     def in_parts(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
