@@ -64,6 +64,7 @@ class Memory:
     def expose(self) -> np.ndarray:
         """The host's copy, for someone who may write to it and keep it."""
         host = self.read()
+        self.place.looks += 1
         if not self.exposed:
             self.exposed = True
             self.place.epoch += 1
@@ -197,6 +198,7 @@ class Blob:
 
     def read(self) -> np.ndarray:
         """The data on the host, only to be looked at now. Cheaper than `data` on a GPU."""
+        self.place.looks += 1
         return self.data_memory.read()[: self.count].reshape(self.shape)
 
     def borrow(self, array: np.ndarray) -> None:

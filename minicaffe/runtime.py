@@ -1,11 +1,7 @@
 """What Caffe keeps for the whole process: the mode, the device and the random stream."""
 
 import logging
-import os
-import sys
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -26,6 +22,8 @@ class Place:
         self.outdated: WeakSet[Any] = WeakSet()  # those whose device copy is behind
         self.epoch = 0
         """Rises whenever recorded operations could have the wrong shapes or addresses."""
+        self.looks = 0
+        """Rises whenever someone is handed a blob's host array."""
 
     def flush(self) -> None:
         """Bring every device copy up to date."""
@@ -90,17 +88,3 @@ def set_tf32(allowed: bool) -> None:
 def set_random_seed(seed: int) -> None:
     """Restart the stream behind fillers, Dropout and shuffling, as Caffe's function does."""
     default_random.seed(seed)
-
-
-def memory_limit() -> int:
-    """The most bytes this process could hold: the least of RAM, its cgroup and its ulimits."""
-    limits = [sys.maxsize]
-    if sys.platform != "win32":
-        import resource
-
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-        limits += [resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-        for name in ("memory.max", "memory/memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):
-                limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limit for limit in limits if limit > 0)

@@ -11,6 +11,7 @@ from minicaffe import files, fillers, runtime
 from minicaffe.blob import Blob
 from minicaffe.errors import ExportError, LimitError, NetError, format_shape
 from minicaffe.ops import Ops, Shape
+from minicaffe.ops.cpu.machine import memory_limit
 from minicaffe.random import Random
 from minicaffe.runtime import Place
 from minicaffe.schema import Message, pb
@@ -36,7 +37,7 @@ class Context:
     """This worker and the number of workers. Data layers take every `world`-th record."""
     dry: bool = False
     """Only shapes are wanted: nothing is filled, and no Python layer is imported."""
-    room: int = field(default_factory=runtime.memory_limit)
+    room: int = field(default_factory=memory_limit)
     """The bytes that are not yet spoken for."""
 
     def claim(self, shape: Shape, copies: int = 1) -> None:

@@ -76,7 +76,10 @@ class Replayer:
         stretch.runs += 1
         if stretch.runs == WARM_UP + 1:
             stretch.replay = self._record(stretch)
+        looks = self.place.looks
         (stretch.replay or partial(self._call_all, stretch))()
+        if self.place.looks != looks:  # A layer works on host arrays, which no recording would do.
+            stretch.runs = 0
 
     def _call_all(self, stretch: _Stretch) -> None:
         for call in stretch.calls:

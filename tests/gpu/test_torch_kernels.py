@@ -13,6 +13,7 @@ pytest.importorskip("triton")
 def test_fused_kernels_give_the_cpus_numbers_in_the_interpreter(request):
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-W", "ignore"]
     environment = {**os.environ, "TRITON_INTERPRET": "1", "MINICAFFE_TEST_DEVICE": "cpu"}
+    environment["PYTEST_ADDOPTS"] = ""
     command += ["tests/layers", "tests/gpu/test_torch_map.py", "-k", "torch"]
     subprocess.run(command, cwd=request.config.rootpath, env=environment, check=True)
 

@@ -284,3 +284,13 @@ def test_large_weights_load_and_do_not_depend_on_their_file_afterwards(tmp_path)
     loaded = Net(text, weights=path)
     path.write_bytes(b"")
     assert loaded.params["p"][0].data.sum() == 3 * 17000
+
+
+def test_a_layer_that_uses_host_arrays_is_not_recorded_whatever_it_claims(monkeypatch):
+    def forward(self, bottom, top):
+        top[0].data[...] = 2 * bottom[0].data
+
+    net = build(layer("double", "AbsVal", "x", "y"))
+    monkeypatch.setattr(type(net.layers[1]), "forward", forward)
+    for turn in range(10):
+        assert (net.forward(x=np.full((3, 4), turn))["y"] == 2 * turn).all()

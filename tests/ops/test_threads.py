@@ -1,6 +1,7 @@
 """The thread pool under users' threads and processes, and what compiles when."""
 
 import os
+import platform
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from minicaffe import Net
-from minicaffe.ops.cpu import compiler
+from minicaffe.ops.cpu import compiler, machine
 
 NET = """
 input: "x" input_shape { dim: [4, 16, 30, 30] } force_backward: true
@@ -84,3 +85,20 @@ def test_new_input_sizes_compile_nothing():
     for size in (200, 131, 57, 30, 19, 12, 7, 4):
         net.forward(x=np.zeros((1, 16, size, size + size // 5)))
     assert compiler._compile.cache_info().currsize == compiled
+
+
+@pytest.mark.parametrize(("ration", "expected"), [("50000 100000", 1), ("max 100000", 8)])
+def test_a_container_rations_the_threads(tmp_path, monkeypatch, ration, expected):
+    (tmp_path / "cpu.max").write_text(ration)
+    monkeypatch.setattr(machine, "CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert machine.allowed_cpus() == expected
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
+def test_kernels_are_right_with_narrow_vectors(request):
+    environment = {**os.environ, "NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ""}
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", "[3-"]
+    command.append("tests/ops/test_kernels.py")
+    environment["PYTEST_ADDOPTS"] = ""
+    subprocess.run(command, cwd=request.config.rootpath, env=environment, check=True)

@@ -37,6 +37,10 @@ class Standardise(Pointwise):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape = bottom[0].shape
+        require(
+            bottom[0].count or not self.couples,
+            f"bottom {describe(bottom[0])} is empty, so it has no batch statistics",
+        )
         channels, expected = shape[1] if len(shape) > 1 else 1, self.blobs[0].count
         require(
             channels == expected,

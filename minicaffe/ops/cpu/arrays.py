@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from minicaffe.ops.cpu.machine import memory_limit
+
 _LINE = 64
 
 
@@ -25,6 +27,8 @@ class Workspace(threading.local):
 
     def reserve(self, size: int) -> np.ndarray:
         if size > len(self.bytes):
+            if size > 2**30 and size > memory_limit() // 2:
+                raise MemoryError(f"its kernel needs {size / 1e9:.3g} GB to work in")
             self.bytes = aligned_zeros(size, np.uint8)
         return self.bytes
 

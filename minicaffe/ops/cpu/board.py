@@ -5,6 +5,7 @@ none is left. Nobody waits for a thread that has claimed nothing, so sleeping or
 cost only time. If the board is in use, a second caller runs all its tasks itself.
 """
 
+import os
 import platform
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from minicaffe.ops.cpu.simd import I64, Pointer, Value, Variable, call, either, loop, now, when
+from minicaffe.ops.cpu.simd import I32, I64, Pointer, Value, Variable, call, either, loop, now, when
 from minicaffe.ops.cpu.team import BUSY, DONE, FRAME, JOB, LEFT, SIZE, TASKS
 
 _JOB = ir.FunctionType(ir.VoidType(), [I64, I64, I64])  # frame, task, worker
@@ -42,31 +43,38 @@ def _spin(body: Callable[[], Value]) -> None:
     builder.position_at_end(after)
 
 
-def _work_or_pause(notices: Pointer, worker: Any) -> Value:
-    """Run one task if there is one. Returns whether there was."""
-    builder, left = now.builder, _read(notices, LEFT)
-    for found in either(left > 0):
-        if not found:
-            if platform.machine().lower() in ("x86_64", "amd64"):
-                call("llvm.x86.sse2.pause", ir.VoidType())
-            continue
-        with when(_swap(notices, LEFT, left.raw, (left - 1).raw)):
-            job = builder.inttoptr(notices[JOB].raw, _JOB.as_pointer())
-            builder.call(job, [notices[FRAME].raw, (notices[TASKS] - left).raw, worker])
-            builder.atomic_rmw("add", (notices + DONE).raw, I64(1), "release")
-    return left > 0
+def _rest(idle: Value) -> None:
+    """Wait a moment. Now and then offer the core to others, in case there are too few cores."""
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        call("llvm.x86.sse2.pause", ir.VoidType())
+    if hasattr(os, "sched_yield"):
+        with when(idle % 128 == 127):
+            call("sched_yield", I32)
+
+
+def _work_while(notices: Pointer, worker: Any, waiting: Callable[[Value], Value]) -> None:
+    """Claim and run tasks for as long as `waiting(idle turns)` holds."""
+    builder, idle = now.builder, Variable(Value(I64(0)))
+
+    def turn() -> Value:
+        left = _read(notices, LEFT)
+        for found in either(left > 0):
+            idle.set(Value(I64(0)) if found else idle.get() + 1)
+            if not found:
+                _rest(idle.get())
+                continue
+            with when(_swap(notices, LEFT, left.raw, (left - 1).raw)):
+                job = builder.inttoptr(notices[JOB].raw, _JOB.as_pointer())
+                builder.call(job, [notices[FRAME].raw, (notices[TASKS] - left).raw, worker])
+                builder.atomic_rmw("add", (notices + DONE).raw, I64(1), "release")
+        return waiting(idle.get())
+
+    _spin(turn)
 
 
 def serve(address: Any, worker: Any) -> None:
     """A worker's loop. It returns when there has been nothing to do for a while."""
-    notices, idle = Pointer(address, I64), Variable(Value(I64(0)))
-
-    def turn() -> Value:
-        for worked in either(_work_or_pause(notices, worker)):
-            idle.set(Value(I64(0)) if worked else idle.get() + 1)
-        return idle.get() < _PATIENCE
-
-    _spin(turn)
+    _work_while(Pointer(address, I64), worker, lambda idle: idle < _PATIENCE)
 
 
 def launch(
@@ -101,5 +109,5 @@ def launch(
         notices[TASKS], notices[DONE] = Value(tasks), 1
         _write(notices, LEFT, (Value(tasks) - 1).raw)
         builder.call(job, [frame, I64(0), I64(0)])
-        _spin(lambda: _work_or_pause(notices, I64(0)) | (_read(notices, DONE) < Value(tasks)))
+        _work_while(notices, I64(0), lambda idle: _read(notices, DONE) < Value(tasks))
         _write(notices, BUSY, I64(0))

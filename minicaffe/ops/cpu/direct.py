@@ -337,5 +337,6 @@ class Direct:
         depth = p.filters * p.taps
         p = self._divided(p, p.channels, p.images, p.outputs * depth / 2 + 8 * p.cells, 10 * depth)
         tables = extended(shape.origins), shape.taps, extended(shape.inside)
-        scratch = (depth + p.cells + p.filters) * WIDTH * self.lanes
+        width = min(ceil_div(p.channels, self.lanes), WIDTH)
+        scratch = ((depth + p.filters) * WIDTH + p.cells * width) * self.lanes
         return Launch(_data_grad, self.dtype, prod(p[-3:]), p, *tables, scratch=scratch)

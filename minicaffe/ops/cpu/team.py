@@ -16,6 +16,7 @@ import numpy as np
 
 from minicaffe.errors import MinicaffeError
 from minicaffe.ops.cpu.arrays import aligned_zeros
+from minicaffe.ops.cpu.machine import allowed_cpus
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,9 +66,7 @@ def _allowed() -> int:
     setting = os.environ.get("MINICAFFE_THREADS")
     if setting:
         return _checked(int(setting) if setting.strip().isdecimal() else setting)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return allowed_cpus()
 
 
 def _checked(count: Any) -> int:
