@@ -20,7 +20,7 @@ def first_marked(blob: Blob, marks: np.ndarray) -> str | None:
         return None
     position = int(marks.argmax())
     row = position // prod(blob.shape[1:])
-    value = str(blob.read().flat[position]).removesuffix(".0")
+    value = f"{float(str(blob.read().flat[position])):.8g}"  # the shortest digits of a float32
     return f'{value} at position {position} (row {row}) of "{blob.name}"'
 
 

@@ -9,8 +9,9 @@ from minicaffe.errors import DataError, format_shape
 from minicaffe.layers.base import Blobs, Builtin, Context, Layer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
+from minicaffe.layers.vision.pooling import planes
 from minicaffe.layers.vision.window import check_indexable
-from minicaffe.ops import Array, Shape
+from minicaffe.ops import Shape
 from minicaffe.ops.formula import floor, where
 from minicaffe.schema import Message
 
@@ -34,10 +35,6 @@ def _scales(settings: Message, default: int) -> Shape:
     scale = settings.scale if settings.HasField("scale") else default
     require(scale, "scale must be at least 1, and is 0")
     return _pair(settings, "scale") or (scale, scale)
-
-
-def _planes(array: Array) -> Array:
-    return array.reshape(prod(array.shape[:2]), prod(array.shape[2:]), 1)
 
 
 class Enlarge(Builtin):
@@ -64,12 +61,12 @@ class Enlarge(Builtin):
         self.index = self.ops.asarray((rows // down * shape[3] + columns // across).reshape(1, -1))
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        self.ops.gather(_planes(bottom[0].value), self.index, _planes(top[0].value))
+        self.ops.gather(planes(bottom[0].value), self.index, planes(top[0].value))
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             self.ops.fill(bottom[0].grad)
-            self.ops.scatter(_planes(top[0].grad), self.index, _planes(bottom[0].grad))
+            self.ops.scatter(planes(top[0].grad), self.index, planes(bottom[0].grad))
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
@@ -126,7 +123,7 @@ class Unpool(Builtin):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         ops, size = self.ops, top[0].shape[2:]
-        x, index, y = (_planes(blob.value) for blob in (*bottom, top[0]))
+        x, index, y = (planes(blob.value) for blob in (*bottom, top[0]))
         ops.fill(self.faults)
         ops.map(_is_outside, index.reshape(-1), float(prod(size)), sums=self.faults)
         ops.check(
@@ -143,15 +140,15 @@ class Unpool(Builtin):
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if not propagate_down[0]:
             return
-        ops, dx = self.ops, _planes(bottom[0].grad)
+        ops, dx = self.ops, planes(bottom[0].grad)
         index, writers, winners = (
-            _planes(blob.value) for blob in (bottom[1], self.writers, self.winners)
+            planes(blob.value) for blob in (bottom[1], self.writers, self.winners)
         )
         # A value that a later one overwrote has no gradient.
         ops.copy(self.positions, winners)
         ops.scatter(winners, index[..., 0], writers, accumulate=False)
         ops.gather(writers, index[..., 0], winners)
-        ops.gather(_planes(top[0].grad), index[..., 0], dx)
+        ops.gather(planes(top[0].grad), index[..., 0], dx)
         ops.map(_if_written, dx, winners, self.positions, out=dx)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:

@@ -1,4 +1,4 @@
-"""Pooling, and SPP, which is a pyramid of poolings."""
+"""Pooling."""
 
 from math import prod
 from typing import Any
@@ -11,7 +11,7 @@ from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_fit, check_indexable, read_window, window_indices
 from minicaffe.ops import Ops, Shape, Window
-from minicaffe.ops.formula import identity, multiply
+from minicaffe.ops.formula import multiply
 from minicaffe.schema import pb
 
 MAX, AVE, STOCHASTIC = map(pb.PoolingParameter.PoolMethod.Value, ("MAX", "AVE", "STOCHASTIC"))
@@ -36,7 +36,7 @@ def average_weights(size: Shape, result: Shape, window: Window) -> np.ndarray:
     return 1 / np.outer(*lengths)
 
 
-def _ratio(squares: Any, total: Any) -> Any:
+def expectation(squares: Any, total: Any) -> Any:
     return squares / (total + _TINY)
 
 
@@ -118,17 +118,17 @@ class Pooling(Builtin):
             ops.sum_pool(x, self.weights, y, self.window)
         elif self.samples:
             self._sample(bottom[0].read())
-            ops.gather(_planes(x), _planes(self.chosen.value)[..., 0], _planes(y))
+            ops.gather(planes(x), planes(self.chosen.value)[..., 0], planes(y))
         else:
             total = self.chosen.value
             ops.map(multiply, x, x, out=self.work.value)
             ops.sum_pool(self.work.value, self.weights, y, self.window)
             ops.sum_pool(x, self.weights, total, self.window)
-            ops.map(_ratio, y, total, out=y)
+            ops.map(expectation, y, total, out=y)
 
     def _sample(self, x: np.ndarray) -> None:
         """Choose the first tap at which the running sum reaches a random share of the total."""
-        windows = np.where(self.taps < 0, 0, _planes(x)[:, self.taps, 0])
+        windows = np.where(self.taps < 0, 0, planes(x)[:, self.taps, 0])
         running = windows.cumsum(axis=1)
         shares = np.empty((len(running), running.shape[2]), np.float32)
         self.context.random.uniform(shares, 0, 1)
@@ -158,7 +158,7 @@ class Pooling(Builtin):
             means = [
                 self._onnx_pool(graph, v, bottom, top)[0] for v in (graph.node("Mul", x, x), x)
             ]
-            return [graph.formula(_ratio, *means)]
+            return [graph.formula(expectation, *means)]
         return self._onnx_pool(graph, x, bottom, top)
 
     def _onnx_pool(self, graph: Graph, x: str, bottom: Blobs, top: Blobs) -> list[str]:
@@ -199,96 +199,11 @@ class Pooling(Builtin):
         ]
 
 
-def _planes(array: Any) -> Any:
+def planes(array: Any) -> Any:
+    """An N×C×H×W array as `gather` and `scatter` take it."""
     return array.reshape(prod(array.shape[:2]), prod(array.shape[2:]), 1)
 
 
 def _route(ops: Ops, dy: Any, index: Any, dx: Any) -> None:
     ops.fill(dx)
-    ops.scatter(_planes(dy), _planes(index)[..., 0], _planes(dx))
-
-
-@register_layer("SPP")
-class SPP(Builtin):
-    """Spatial pyramid pooling: level l pools into 2^l × 2^l bins; levels are flattened and joined.
-
-    A pyramid of height 1 keeps its four axes.
-    """
-
-    reads = ("spp_param",)
-
-    def setup(self, bottom: Blobs, top: Blobs) -> None:
-        height = self.settings.pyramid_height
-        require(1 <= height <= 16, f"pyramid_height must be from 1 to 16, and is {height}")
-        self.replayable = self.settings.pool != STOCHASTIC
-        self.backward_reads = () if self.replayable else ("bottom",)
-        self.levels: list[tuple[Pooling, Blobs, Blobs]] = []
-
-    def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        shape = bottom[0].shape
-        require(len(shape) == 4, f"expected an N×C×H×W bottom, found {describe(bottom[0])}")
-        self.levels = []
-        for level in range(self.settings.pyramid_height):
-            bins = 2**level
-            spec = pb.LayerParameter(name=self.layer_param.name, phase=self.phase)
-            spec.pooling_param.pool = self.settings.pool
-            for axis, n in zip("hw", shape[2:], strict=True):
-                kernel = -(-n // bins)
-                sizes = {"kernel": kernel, "stride": kernel, "pad": (kernel * bins - n + 1) // 2}
-                require(
-                    sizes["pad"] < kernel,
-                    f"{describe(bottom[0])} is too small for {bins} bins; lower pyramid_height",
-                )
-                for name, value in sizes.items():
-                    setattr(spec.pooling_param, f"{name}_{axis}", value)
-            pool = Pooling(spec, self.context)
-            source, result = [self.scratch_blob(*shape)], [self.scratch_blob()]
-            pool.setup(source, result)
-            pool.reshape(source, result)
-            self.levels.append((pool, source, result))
-        widths = [prod(result[0].shape[1:]) for _, _, result in self.levels]
-        ends = np.cumsum(widths).tolist()
-        self.columns = [slice(end - width, end) for end, width in zip(ends, widths, strict=True)]
-        self.flat = (shape[0], ends[-1])
-        top[0].reshape(*(self.flat if len(widths) > 1 else self.levels[0][2][0].shape))
-
-    def forward(self, bottom: Blobs, top: Blobs) -> None:
-        for (pool, _, result), columns in zip(self.levels, self.columns, strict=True):
-            pool.runs_backward = self.runs_backward
-            pool.forward(bottom, result)
-            part = top[0].value.reshape(self.flat)[:, columns]
-            self.ops.copy(result[0].value.reshape(part.shape), part)
-
-    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
-        if not propagate_down[0]:
-            return
-        self.ops.fill(bottom[0].grad)
-        for (pool, source, result), columns in zip(self.levels, self.columns, strict=True):
-            part = top[0].grad.reshape(self.flat)[:, columns]
-            self.ops.copy(part, result[0].grad.reshape(part.shape))
-            source[0].share_data(bottom[0])
-            pool.backward(result, propagate_down, source)
-            self.ops.map(identity, source[0].grad, sums=bottom[0].grad)
-
-    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        if self.settings.pool == STOCHASTIC and self.phase == TRAIN:
-            raise ExportError("it samples at random; remove its `phase: TRAIN`")
-        levels = [self._onnx_level(graph, inputs[0], 2**n) for n in range(len(self.levels))]
-        if len(levels) == 1:
-            return levels
-        return [graph.node("Concat", *[graph.node("Flatten", y) for y in levels], axis=1)]
-
-    def _onnx_level(self, graph: Graph, x: str, bins: int) -> str:
-        """Pad to a multiple of `bins` and reduce each tile, since a Pool's kernel cannot vary."""
-        method, size = self.settings.pool, graph.shape(x, 2)
-        kernel = graph.node("Div", graph.node("Add", size, bins - 1), bins)
-        spare = graph.node("Sub", graph.node("Mul", kernel, bins), size)
-        after = graph.node("Div", spare, 2)
-        pads = graph.vector(0, 0, graph.node("Sub", spare, after), 0, 0, after)
-        padded = graph.node("Pad", x, pads, -np.inf if method == MAX else 0.0)
-        height, width = graph.slice(kernel, 0, 0, 1), graph.slice(kernel, 0, 1)
-        tiles = graph.reshape(padded, 0, 0, bins, height, bins, width)
-        if method != STOCHASTIC:
-            return graph.reduce("Max" if method == MAX else "Mean", tiles, (3, 5), keep=False)
-        terms = (graph.node("Mul", tiles, tiles), tiles)
-        return graph.formula(_ratio, *[graph.reduce("Sum", t, (3, 5), keep=False) for t in terms])
+    ops.scatter(planes(dy), planes(index)[..., 0], planes(dx))

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaffe.ops.cpu import elementwise, matmul
+from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.arrays import Workspace
 from minicaffe.ops.cpu.compiler import Launch
 from minicaffe.ops.cpu.direct import Direct
+from minicaffe.ops.cpu.panels import tiled
 from minicaffe.ops.cpu.simd import Int, Pointer, loop, share
 from minicaffe.ops.cpu.team import threads_for
 from minicaffe.ops.formula import identity
@@ -23,7 +24,7 @@ class Pointwise(Direct):
     def _product(self, images: int, rows: int, depth: int) -> Callable[..., None]:
         p = self.plan
         sizes, strides = (rows, p.outputs, depth), (depth, p.outputs, p.outputs)
-        return matmul.tiled(self.dtype, sizes, strides, False, images * p.groups, p.groups)
+        return tiled(self.dtype, sizes, strides, False, images * p.groups, p.groups)
 
     def _transposed(self, w: np.ndarray) -> np.ndarray:
         source = w.reshape(self.plan.groups, self.plan.filters, -1).swapaxes(1, 2)

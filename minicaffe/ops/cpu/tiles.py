@@ -22,6 +22,7 @@ from minicaffe.ops.cpu.simd import (
 )
 
 WIDTH = 3  # vectors in a full panel
+BLOCK = 96 * 1024  # elements that stay in a core's second-level cache
 
 
 def ceil_div(count: Int, unit: Int) -> Int:
