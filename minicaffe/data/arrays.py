@@ -1,12 +1,9 @@
 """Named arrays in HDF5 and .npz files, read as one table of float32 rows."""
 
-import os
-import threading
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
@@ -43,18 +40,6 @@ def array_file_kind(path: files.PathLike) -> str | None:
     # MATLAB puts a header of its own in front.
     is_hdf5 = any(start.startswith(b"\x89HDF", offset) for offset in (0, 512, 1024, 2048))
     return "hdf5" if is_hdf5 else None
-
-
-@cache
-def _hdf5_lock() -> Any:
-    """A fork waits for this, so that no child inherits HDF5 in mid-step. It is made after h5py
-    is imported, and is therefore taken before h5py's own lock."""
-    lock = threading.Lock()
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-        )
-    return lock
 
 
 class _Npz:
@@ -119,7 +104,7 @@ class ArrayFile:
                 import h5py
 
                 # With a file object, it does not matter how else this process has the file open.
-                with _hdf5_lock(), open(self.path, "rb") as stream, h5py.File(stream, "r") as file:
+                with open(self.path, "rb") as stream, h5py.File(stream, "r") as file:
                     yield file
         except MinicaffeError:
             raise

@@ -1,12 +1,33 @@
 """Work done ahead on background threads, which end with their owner and survive a fork."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
 from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
+
+_prefetchers: WeakSet["Prefetcher[Any]"] = WeakSet()
+
+
+def _finish() -> None:
+    ahead = [list(one._ahead) for one in list(_prefetchers) if not one.inherited]
+    wait([future for futures in ahead for _, future in futures], timeout=60)
+
+
+@cache
+def _finish_before_forks(h5py_is_loaded: bool) -> None:
+    """A thread in mid-step may hold some library's lock, which a child could then never take.
+
+    h5py takes its own lock before a fork. The handler registered last runs first, so this one is
+    registered again once h5py has been.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_finish)
 
 
 class Pool:
@@ -48,10 +69,12 @@ class Prefetcher(Generic[T]):
         self._ahead: deque[tuple[int, Future[T]]] = deque()
         self._lent: T | None = None
         self._process = os.getpid()
+        _prefetchers.add(self)
+        _finish_before_forks("h5py" in sys.modules)
 
     @property
     def inherited(self) -> bool:
-        """In a forked child the thread is gone, and may have left `produce` in mid-step."""
+        """In a forked child the threads are gone."""
         return self._process != os.getpid()
 
     def get(self, key: int) -> T:
