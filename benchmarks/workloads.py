@@ -103,6 +103,7 @@ def readers(folder, args):
         (folder / "net.prototxt").write_text(source(*layer))
         job = {"work": "forward", "net": str(folder / "net.prototxt"), "phase": 0}
         repeat = 300 if "28×28" in name else 20  # enough to drain what was read ahead
+        # Caffe locks a LevelDB, so the second of its variants reports that it cannot run.
         table.add(name, race({**job, "repeat": repeat}, table.peers, args))
 
 

@@ -101,8 +101,11 @@ class Memory:
         self.latest = "device"
 
     def borrow(self, array: np.ndarray) -> None:
-        self.loan = np.ascontiguousarray(array, self.place.ops.dtype).reshape(-1)
-        self._defer("loan")
+        self.loan = np.ascontiguousarray(array, self.place.ops.dtype).ravel()
+        if self.latest == "loan" and self.device is None:
+            self.views.clear()  # the usual case, once for every batch
+        else:
+            self._defer("loan")
 
     def own(self) -> None:
         """End a loan, before the contents are changed in place."""
@@ -206,7 +209,8 @@ class Blob:
 
         The array must not change until the next `borrow`.
         """
-        self.reshape(*array.shape)
+        if array.shape != self.shape:
+            self.reshape(*array.shape)
         self.data_memory.borrow(array)
 
     def clear_diff(self) -> None:

@@ -63,7 +63,8 @@ class Parameters(list[Blob]):
         """Append a blob, filled with zeros or by a FillerParameter."""
         blob = Blob(shape, f"{self._name}.{len(self)}", self._context.place)
         self._context.claim(blob.shape)
-        if filler is not None and not self._context.dry:
+        # New storage is zero already, and leaving it untouched speeds up loading weights into it.
+        if filler is not None and filler.ListFields() and not self._context.dry:
             fillers.fill(blob.data, filler, self._context.random)
         self.append(blob)
         return blob

@@ -13,6 +13,7 @@ from minicaffe.errors import WeightsError, format_shape
 from minicaffe.files import PathLike
 from minicaffe.net.core import Core
 from minicaffe.net.step import Step
+from minicaffe.runtime import CPU
 from minicaffe.schema import StoredBlob, StoredLayer, pb
 
 logger = logging.getLogger(__name__)
@@ -64,7 +65,11 @@ def load(net: Core, path: PathLike, *, resuming: bool = False) -> None:
         )
 
     for blob, source in copies:
-        blob.data = source.data.reshape(blob.shape)
+        values = source.data.reshape(blob.shape)
+        if blob.count > 2**20 and values.flags.c_contiguous and values.dtype == blob.data.dtype:
+            CPU.copy(values, blob.data)  # on all threads, since touching new memory is slow
+        else:
+            blob.data = values
         if source.diff is not None:
             blob.diff = source.diff.reshape(blob.shape)
     _mark_trained(net, [blob for blob, _ in copies])
