@@ -79,11 +79,8 @@ def write_forward(definition, folder):
 
 def multiply_adds(job):
     """The multiply-adds of a job done directly, without Winograd's savings."""
-    phase = minicaffe.TRAIN if job["work"] == "step" else minicaffe.TEST
-    total = 0
-    for step in minicaffe.Net(job["net"], phase, context=Context(dry=True)).steps:
-        passes = 1
-        if job["work"] == "step" and step.runs_backward:
-            passes += any(step.propagate_down) + any(step.layer.param_propagate_down[:1])
-        total += passes * step.layer.multiply_adds(step.bottom, step.top)
-    return total
+    training = job["work"] == "step"
+    phase = minicaffe.TRAIN if training else minicaffe.TEST
+    steps = minicaffe.Net(job["net"], phase, context=Context(dry=True)).steps
+    counts = [step.multiply_adds() for step in steps]
+    return sum(forward + backward * training for forward, backward in counts)

@@ -10,7 +10,6 @@ Example:
 import argparse
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
 
 from minicaffe.cli import common
 
@@ -19,17 +18,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_model_flags(parser, phase="TRAIN")
     common.flag(parser, "iterations", type=common.positive, default=50, help="default 50")
     common.add_device_flags(parser)
-
-
-def _multiply_adds(steps: list[Any]) -> tuple[int, int]:
-    """In forward, and in backward, which has a product for each gradient that is needed."""
-    forward = backward = 0
-    for step in steps:
-        count = step.layer.multiply_adds(step.bottom, step.top)
-        products = any(step.propagate_down) + any(step.layer.param_propagate_down[:1])
-        forward += count
-        backward += count * products * step.runs_backward
-    return forward, backward
 
 
 def run(args: argparse.Namespace) -> None:
@@ -60,7 +48,8 @@ def run(args: argparse.Namespace) -> None:
     for unit, times in zip(units, seconds, strict=True):
         steps = unit.steps
         row = [" + ".join(step.name for step in steps), " + ".join(step.type for step in steps)]
-        for time, count in zip(times, _multiply_adds(steps), strict=True):
+        counts = np.sum([step.multiply_adds() for step in steps], axis=0)
+        for time, count in zip(times, counts, strict=True):
             row += [f"{time * 1e3:.3f}", f"{2e-9 * count / time:.0f}" if count else ""]
         rows.append(row)
     common.print_table(["layer", "type", "forward ms", "GFLOP/s", "backward ms", "GFLOP/s"], rows)

@@ -58,6 +58,12 @@ class Step:
         """A step is also a unit of one."""
         return [self]
 
+    def multiply_adds(self) -> tuple[int, int]:
+        """In forward, and in backward, which has a product for each gradient that is needed."""
+        count = self.layer.multiply_adds(self.bottom, self.top)
+        products = any(self.propagate_down) + any(self.layer.param_propagate_down[:1])
+        return count, count * products * self.runs_backward
+
     def fail(self, error: BaseException) -> NoReturn:
         blame(error, self.layer_param, self.context)
 

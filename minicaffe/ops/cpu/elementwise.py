@@ -21,11 +21,13 @@ from minicaffe.ops.cpu.simd import (
     local_array,
     loop,
     now,
+    share,
     splat,
     vectors,
     when,
 )
 from minicaffe.ops.cpu.team import planned, threads_for
+from minicaffe.ops.cpu.tiles import ceil_div
 from minicaffe.ops.formula import Formula, Program, add, identity, maximum, trace, where
 
 _LOOPS = 4  # nested in the kernel; the innermost is vectorised
@@ -104,8 +106,8 @@ class _Turn(NamedTuple):
 def _transpose(task: Int, _: Pointer, x: Pointer, out: Pointer, p: _Turn) -> None:
     """out[b, column, row] = x[b, row, column], in squares of a vector's side."""
     lanes = now.lanes
-    strips = (p.rows + lanes - 1) // lanes
-    for unit in loop(task * p.batch * strips // p.parts, (task + 1) * p.batch * strips // p.parts):
+    strips = ceil_div(p.rows, lanes)
+    for unit in loop(*share(task, p.parts, p.batch * strips)):
         b, row = unit // strips, unit % strips * lanes
         source, target = x + b * p.x_batch + row * p.x_row, out + b * p.out_batch + row
         for start in loop(0, p.columns, lanes):
@@ -133,7 +135,9 @@ def _table(axes: list[Axis], cut: int, parts: int, apart: list[int]) -> np.ndarr
     rows = []
     length, cut_strides = axes[cut]
     unit = 16 if cut == len(axes) - 1 else 1
-    bounds = [min(length, -(-length // unit) * part // parts * unit) for part in range(parts + 1)]
+    bounds = [
+        min(length, ceil_div(length, unit) * part // parts * unit) for part in range(parts + 1)
+    ]
     for part in range(parts):
         lengths = [n for n, _ in axes]
         lengths[cut] = bounds[part + 1] - bounds[part]
