@@ -214,8 +214,8 @@ class Blob:
         self.data_memory.borrow(array)
 
     def clear_diff(self) -> None:
-        """Zero the diff. The work is put off until the diff is next used."""
-        self.diff_memory.clear()
+        """Zero the diff."""
+        self.place.ops.fill(self.grad)
 
     def grad_to_add_to(self) -> tuple[Array, bool]:
         """`grad`, and whether to add to it. If not, it counts as zero and must be overwritten."""

@@ -172,10 +172,10 @@ class Core:
 
     def clear_param_diffs(self) -> None:
         """Zero the parameters' diffs, which backward adds to."""
-        self.context.place.epoch += 1  # a recorded backward would not know that they wait for it
-        self.start_gradients()
-
-    def start_gradients(self) -> None:
-        """The same, for a caller whose backward pass is always recorded together with this."""
         for learnable in self.learnables:
             learnable.blob.clear_diff()
+
+    def start_gradients(self) -> None:
+        """The same, put off until each is next used. No other pass may run before backward."""
+        for learnable in self.learnables:
+            learnable.blob.diff_memory.clear()

@@ -18,7 +18,8 @@ class Schedule:
         self.rate = self.ops.zeros(())
         net, passes = solver.net, solver.param.iter_size
         net.follow_mode()
-        calls = [Call(net.start_gradients, replayable=True)]
+        clear = net.clear_param_diffs if solver.callbacks or net.hooks else net.start_gradients
+        calls = [Call(clear, replayable=True)]
         calls += [Call(on_start) for on_start, _ in solver.callbacks]
         for index in range(passes):
             calls += net.calls("forward")

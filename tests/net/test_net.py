@@ -5,36 +5,10 @@ import logging
 import numpy as np
 import pytest
 
-from minicaffe import TEST, TRAIN, Blob, Layer, Net, register_layer
+from minicaffe import TEST, Blob, Layer, Net, register_layer
 from minicaffe.errors import LimitError, NetError, UnsupportedError
 from minicaffe.layers import Context
-from minicaffe.ops.cpu import CpuOps
-from minicaffe.random import Random
-from minicaffe.runtime import Place
-
-INPUT = 'input: "x" input_shape { dim: [3, 4] } '
-
-
-def layer(name, kind, bottoms, tops, more=""):
-    wiring = [f'bottom: "{b}"' for b in bottoms.split()] + [f'top: "{t}"' for t in tops.split()]
-    return f'layer {{ name: "{name}" type: "{kind}" {" ".join(wiring)} {more} }}\n'
-
-
-def dense(name, bottom, top=None, more="", outputs=4):
-    fillers = 'weight_filler { type: "gaussian" } bias_filler { type: "gaussian" }'
-    settings = f"inner_product_param {{ num_output: {outputs} {fillers} }} {more}"
-    return layer(name, "InnerProduct", bottom, top or name, settings)
-
-
-def squares(bottom, name="loss", more="loss_weight: 1"):
-    return layer(name, "Reduction", bottom, name, f"reduction_param {{ operation: SUMSQ }} {more}")
-
-
-def build(text, phase=TRAIN, **options):
-    context = Context(place=Place(CpuOps(np.float64)), random=Random(1))
-    net = Net(INPUT + text, phase, context=context, **options)
-    net.blobs["x"].data = np.random.default_rng(0).standard_normal((3, 4))
-    return net
+from tests.net.nets import INPUT, build, dense, layer, squares
 
 
 def assert_true_gradient(net):
