@@ -187,6 +187,10 @@ class Builtin(Layer):
     reads: tuple[str, ...] = ()
     """The `*_param` blocks that it reads. The net reports any other block as ignored."""
 
+    def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith("minicaffe.") and "replayable" not in vars(cls):
+            cls.replayable = False  # nobody has promised that a user's passes never vary
+
     @property
     def settings(self) -> Message:
         """The first of those blocks."""

@@ -76,6 +76,8 @@ def _follows(step: Step, before: Step) -> bool:
         and step.bottom == step.top == before.top
         and not step.rescues
         and not before.overwritten
+        and step.layer.replayable
+        and before.layer.replayable
     )
 
 

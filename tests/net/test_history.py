@@ -1,21 +1,21 @@
 """A result never depends on how often a net has run, or on who has looked at its blobs."""
 
+import numpy as np
 import pytest
 
-from minicaffe import get_solver
-from tests.net.nets import layer
+from minicaffe import get_solver, register_layer
+from minicaffe.layers import registry
+from minicaffe.layers.base import Builtin
+from minicaffe.layers.common.relu import ReLU
+from minicaffe.layers.pointwise import Pointwise
+from tests.net.nets import build, dense, layer
 
 PASSES = 12
 
 # Its loss is w·(1, 1) + b, so each backward pass adds 1 to every parameter's diff.
+ONES = "dummy_data_param { shape { dim: [1, 2] } data_filler { value: 1 } }"
 SUM = (
-    layer(
-        "x",
-        "DummyData",
-        "",
-        "x",
-        "dummy_data_param { shape { dim: [1, 2] } data_filler { value: 1 } }",
-    )
+    layer("x", "DummyData", "", "x", ONES)
     + layer("fc", "InnerProduct", "x", "fc", "inner_product_param { num_output: 1 }")
     + layer("loss", "Reduction", "fc", "loss", "loss_weight: 1")
 )
@@ -64,3 +64,52 @@ def test_clearing_each_diff_by_hand_leaves_one_gradient():
             blob.clear_diff()
         both_ways(net)
     assert net.params["fc"][0].diff.tolist() == [[1, 1]]
+
+
+@pytest.fixture
+def register():
+    """Registers a class as the type "Mine", for one test."""
+    yield register_layer("Mine")
+    del registry._factories["Mine"]
+
+
+def test_a_users_operands_are_asked_for_on_every_pass(register):
+    @register
+    class Gain(Pointwise):
+        formula = staticmethod(lambda x, gain: x * gain)
+        gradient = staticmethod(lambda dy, x, y, gain: dy * gain)
+        passes = 0
+
+        def operands(self, bottom):
+            self.passes += 1
+            return (self.passes,)
+
+    net = build("force_backward: true " + layer("g", "Mine", "x", "y"))
+    for turn in range(1, PASSES):
+        assert (net.forward(x=np.ones((3, 4)))["y"] == turn).all()
+        assert (net.backward(y=np.ones((3, 4)))["x"] == turn).all()
+
+
+def test_a_users_subclass_may_use_numpy_on_value(register):
+    @register
+    class Twice(Builtin):
+        def reshape(self, bottom, top):
+            top[0].reshape(*bottom[0].shape)
+
+        def forward(self, bottom, top):
+            top[0].value[...] = 2 * bottom[0].value
+
+    net = build(layer("twice", "Mine", "x", "y"))
+    for turn in range(PASSES):
+        assert (net.forward(x=np.full((3, 4), turn))["y"] == 2 * turn).all()
+
+
+def test_a_subclass_of_relu_runs_its_own_forward(register):
+    @register
+    class Capped(ReLU):
+        def forward(self, bottom, top):
+            super().forward(bottom, top)
+            top[0].data.clip(max=0.5, out=top[0].data)
+
+    net = build(dense("fc", "x") + layer("capped", "Mine", "fc", "fc"))
+    assert [net.forward()["fc"].max() for _ in range(PASSES)] == [0.5] * PASSES
