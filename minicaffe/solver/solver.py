@@ -183,6 +183,7 @@ class Solver:
             self.iter = now + 1
             for callback in self.after_step:
                 callback()
+                self._plan()
             if self.snapshot_requested or (snapshot_every and self.iter % snapshot_every == 0):
                 self.snapshot_requested = False
                 self.snapshot()

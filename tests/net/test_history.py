@@ -113,3 +113,18 @@ def test_a_subclass_of_relu_runs_its_own_forward(register):
 
     net = build(dense("fc", "x") + layer("capped", "Mine", "fc", "fc"))
     assert [net.forward()["fc"].max() for _ in range(PASSES)] == [0.5] * PASSES
+
+
+def test_a_setting_changed_after_a_step_holds_from_the_next():
+    def weights(one_call):
+        solver = solver_of(settings="momentum: 0.5")
+
+        def decay_later():
+            solver.param.weight_decay = 0.5 * (solver.iter >= PASSES)
+
+        solver.after_step.append(decay_later)
+        for steps in [2 * PASSES] if one_call else [1] * 2 * PASSES:
+            solver.step(steps)
+        return solver.net.params["fc"][0].data.tolist()
+
+    assert weights(one_call=True) == weights(one_call=False)
