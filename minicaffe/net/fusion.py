@@ -78,6 +78,7 @@ def _follows(step: Step, before: Step) -> bool:
         and not before.overwritten
         and step.layer.replayable
         and before.layer.replayable
+        and not (isinstance(before.layer, Pointwise) and before.bottom[1:])
     )
 
 

@@ -128,3 +128,22 @@ def test_a_setting_changed_after_a_step_holds_from_the_next():
         return solver.net.params["fc"][0].data.tolist()
 
     assert weights(one_call=True) == weights(one_call=False)
+
+
+def test_backward_meets_the_batch_of_the_last_forward(tmp_path):
+    weight = np.arange(40, dtype=np.float32)
+    np.savez(tmp_path / "rows.npz", x=np.ones((40, 2), np.float32), weight=weight)
+    source = f'hdf5_data_param {{ source: "{tmp_path.as_posix()}/rows.npz" batch_size: 4 }}'
+    net = solver_of(
+        layer("data", "HDF5Data", "", "x weight", source)
+        + dense("fc", "x", outputs=1)
+        + layer("scale", "Scale", "fc weight", "y", "scale_param { axis: 0 }")
+        + layer("loss", "Reduction", "y", "loss", "loss_weight: 1")
+    ).net
+    gradient = net.params["fc"][1].diff
+    for batch in range(2 * PASSES):
+        net.forward()
+        if batch >= PASSES:
+            gradient[...] = 0
+            net.backward()
+            assert gradient == weight.reshape(-1, 4)[batch % 10].sum()

@@ -22,6 +22,11 @@ class _Broadcast(Pointwise):
     def backward_reads(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("bottom",) if len(self.layer_param.bottom) > 1 else super().backward_reads
 
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if len(bottom) > 1 and hasattr(self, "chain"):  # a data layer may have moved the operand
+            self.chain.operands = self.operands(bottom)
+        super().backward(top, propagate_down, bottom)
+
     def _operand_shape(self, bottom: Blobs) -> Shape:
         if len(bottom) > 1:
             return bottom[1].shape
