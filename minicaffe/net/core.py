@@ -161,7 +161,7 @@ class Core:
         """Put the loss weights in their blobs' diffs, which growth or a pass may have cleared."""
         for index, blob, weight in self.losses:
             # A loss layer's diff keeps its weight from set-up, and users may change it there.
-            lasting = blob.shape == () and not self.steps[index].in_place
+            lasting = blob.diff_memory.capacity == 1 and not self.steps[index].in_place
             if not lasting and (indices is None or index in indices) and blob.name not in given:
                 self._ops.fill(blob.grad, weight)
 

@@ -147,3 +147,10 @@ def test_backward_meets_the_batch_of_the_last_forward(tmp_path):
             gradient[...] = 0
             net.backward()
             assert gradient == weight.reshape(-1, 4)[batch % 10].sum()
+
+
+def test_a_loss_weight_written_into_a_diff_holds():
+    solver = solver_of(SUM.replace("loss_weight: 1", "loss_weight: 1 reduction_param { axis: 1 }"))
+    assert moves(solver) == [0.25] * PASSES
+    solver.net.blobs["loss"].diff[...] = 0.5
+    assert moves(solver) == [0.125] * PASSES
