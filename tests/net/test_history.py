@@ -154,3 +154,17 @@ def test_a_loss_weight_written_into_a_diff_holds():
     assert moves(solver) == [0.25] * PASSES
     solver.net.blobs["loss"].diff[...] = 0.5
     assert moves(solver) == [0.125] * PASSES
+
+
+def test_a_relu_takes_its_mask_from_the_blob_as_it_was_edited():
+    net = build(
+        "force_backward: true "
+        + layer("scale", "Scale", "x", "h")
+        + layer("relu", "ReLU", "h", "h")
+        + layer("sum", "Reduction", "h", "sum", "loss_weight: 1")
+    )
+    for _ in range(PASSES):
+        net.forward(x=np.ones((3, 4)))
+        net.blobs["h"].data[:, 0] = 0
+        net.forward(start="sum")
+        assert net.backward()["x"].tolist() == [[0, 1, 1, 1]] * 3
