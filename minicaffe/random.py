@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable, MutableSequence
 from functools import cache
 from types import ModuleType
@@ -20,10 +21,12 @@ class Random:
     def __init__(self, seed: int | None = None) -> None:
         self._state = np.empty(_WORDS + 1, np.uint32)  # the words, then the next one's index
         self.seed(int.from_bytes(os.urandom(4), "little") if seed is None else seed)
+        self.is_seeded = seed is not None
 
     def seed(self, seed: int) -> None:
         """Restart the stream. As in Caffe, only the low 32 bits count."""
         self._adopt(np.random.RandomState(int(seed) % 2**32))
+        self.is_seeded = True
 
     def state(self) -> np.ndarray:
         """A copy of the stream's position, for `load_state`."""
@@ -36,6 +39,7 @@ class Random:
         if not fits or state[_WORDS] > _WORDS or not state[1:_WORDS].any():
             raise FormatError("The stored state of a random stream is damaged.")
         self._state[:] = state
+        self.is_seeded = True
 
     def integer(self) -> int:
         """The next 32-bit value."""
@@ -97,6 +101,19 @@ class Random:
         kernel(self._state, values.reshape(-1), *arguments)
         if not direct:
             out[...] = values
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.stream = Random()
+
+
+_threads = _PerThread()
+
+
+def thread_stream() -> Random:
+    """The calling thread's stream. As in Caffe each has its own, which starts unseeded."""
+    return _threads.stream
 
 
 @cache

@@ -1,4 +1,4 @@
-"""What Caffe keeps for the whole process: the mode, the device and the random stream."""
+"""What Caffe keeps for the whole process: the mode and the device."""
 
 import logging
 from functools import cache
@@ -8,7 +8,7 @@ from weakref import WeakSet
 from minicaffe.errors import MissingExtraError, import_extra
 from minicaffe.ops import Ops
 from minicaffe.ops.cpu import CpuOps
-from minicaffe.random import Random
+from minicaffe.random import thread_stream
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,6 @@ class Place:
 
 CPU = CpuOps()
 default_place = Place(CPU)
-default_random = Random()
 _device = 0
 
 
@@ -86,5 +85,5 @@ def set_tf32(allowed: bool) -> None:
 
 
 def set_random_seed(seed: int) -> None:
-    """Restart the stream behind fillers, Dropout and shuffling, as Caffe's function does."""
-    default_random.seed(seed)
+    """Restart this thread's stream, which is behind fillers, Dropout and shuffling."""
+    thread_stream().seed(seed)

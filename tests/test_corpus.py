@@ -204,7 +204,7 @@ def test_training_file_builds_or_is_refused_by_name(row, stand_in):
     settings, net_file = training(row)
     text = net_file.read_text()
     edit = partial(stand_in, shape=image_shape(row["path"]))
-    build = partial(minicaffe.get_solver, settings, edit=edit, context=Context(random=Random(1)))
+    build = partial(minicaffe.get_solver, settings, edit=edit, context=Context(stream=Random(1)))
     if forks := [name for name in FORK_TRAINING.split() if f'"{name}"' in text]:
         with pytest.raises(UnsupportedError) as refusal:
             build()

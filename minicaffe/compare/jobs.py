@@ -71,7 +71,7 @@ def _build(model: Model, job: Job) -> Net:
     if model.solver:
         state = pb.NetState(phase=TRAIN, level=model.definition.state.level)
         state.MergeFrom(model.solver.train_state)
-    context = Context(random=Random(job["seed"]), source=model.source)
+    context = Context(stream=Random(job["seed"]), source=model.source)
     net = Net(model.definition, state.phase, state.level, state.stage, context=context)
     for path in model.weights:
         net.copy_from(path)

@@ -43,7 +43,7 @@ class Ours:
     TRAIN, TEST = TRAIN, TEST
 
     def __init__(self, ops: Ops | None = None, fused: bool = True) -> None:
-        self.context = Context(place=Place(ops) if ops else default_place, random=Random(0))
+        self.context = Context(place=Place(ops) if ops else default_place, stream=Random(0))
         self.fused = fused
 
     def set_random_seed(self, seed: int) -> None:

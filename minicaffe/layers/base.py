@@ -12,7 +12,7 @@ from minicaffe.blob import Blob
 from minicaffe.errors import ExportError, LimitError, NetError, format_shape
 from minicaffe.ops import Ops, Shape
 from minicaffe.ops.cpu.machine import memory_limit
-from minicaffe.random import Random
+from minicaffe.random import Random, thread_stream
 from minicaffe.runtime import Place
 from minicaffe.schema import Message, pb
 
@@ -29,7 +29,8 @@ class Context:
     """What the layers of a net are given besides their own settings."""
 
     place: Place = runtime.default_place
-    random: Random = runtime.default_random
+    stream: Random | None = None
+    """A random stream to use in place of the calling thread's."""
     source: Path | None = None
     """The file that defines the net. It is named in errors, and anchors relative paths."""
     rank: int = 0
@@ -39,6 +40,10 @@ class Context:
     """Only shapes are wanted: nothing is filled, and no Python layer is imported."""
     room: int = field(default_factory=memory_limit)
     """The bytes that are not yet spoken for."""
+
+    @property
+    def random(self) -> Random:
+        return self.stream or thread_stream()
 
     def claim(self, shape: Shape, copies: int = 1) -> None:
         """Refuse, before anything is allocated, a net that cannot fit in memory."""

@@ -88,6 +88,7 @@ class Solver:
         self.after_step: list[Callback] = []
         self.callbacks: list[tuple[Callback, Callback]] = []
         self._prepared = self._resumed = False
+        self._random = context.random
         self._displayed = time.perf_counter(), 0
         self._schedule: Schedule | None = None
         self._basis: object = None
@@ -166,6 +167,7 @@ class Solver:
         if not self._resumed:
             self.losses.count = 0
         self._resumed = False
+        self._follow_thread()
         self._plan()
         while self.iter < stop and not self.stop_requested:
             now = self.iter
@@ -195,6 +197,12 @@ class Solver:
         self.share_weights(*self.test_nets)
         self._displayed = time.perf_counter(), self.iter
         self._prepared = True
+
+    def _follow_thread(self) -> None:
+        """Keep a seeded run repeatable when it moves to a thread that nobody has seeded."""
+        before, self._random = self._random, self.context.random
+        if before.is_seeded and not self._random.is_seeded:
+            self._random.load_state(before.state())
 
     def _plan(self) -> None:
         """Work the iteration out anew if anything that it was built from has changed."""
@@ -277,7 +285,7 @@ class Solver:
         """Carry on from a .solverstate and the weights that were saved with it."""
         snapshots.restore(self, Path(state_file))
         self._prepare()
-        self._resumed = True
+        self._resumed, self._random = True, self.context.random
 
     @contextmanager
     def _diagnosing(self, net: Net) -> Iterator[None]:

@@ -70,7 +70,7 @@ def layer(kind, settings, transform="", tops=("data", "label")):
 
 
 def build(text, phase=TRAIN, seed=1, **context):
-    return Net(text, phase, context=Context(random=Random(seed), **context))
+    return Net(text, phase, context=Context(stream=Random(seed), **context))
 
 
 def read(net, batches):

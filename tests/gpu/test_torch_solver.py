@@ -78,7 +78,7 @@ layer {{ name: "loss" type: "SoftmaxWithLoss" bottom: "f" bottom: "label" top: "
 def solver_on(ops, settings="momentum: 0.9", source="inputs"):
     text = f"""net_param {{ {SOURCES[source]} {BODY} }} random_seed: 3 base_lr: 0.01
         lr_policy: "inv" gamma: 0.3 power: 1 weight_decay: 0.01 average_loss: 3 {settings}"""
-    solver = get_solver(text, context=Context(place=Place(ops), random=Random()))
+    solver = get_solver(text, context=Context(place=Place(ops), stream=Random()))
     if source == "inputs":
         feed(solver, 6)
     return solver

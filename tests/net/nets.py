@@ -27,7 +27,7 @@ def squares(bottom, name="loss", more="loss_weight: 1"):
 
 
 def build(text, phase=TRAIN, **options):
-    context = Context(place=Place(CpuOps(np.float64)), random=Random(1))
+    context = Context(place=Place(CpuOps(np.float64)), stream=Random(1))
     net = Net(INPUT + text, phase, context=context, **options)
     net.blobs["x"].data = np.random.default_rng(0).standard_normal((3, 4))
     return net

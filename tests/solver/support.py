@@ -77,7 +77,7 @@ def provider(name):
 
 
 def context(name="cpu"):
-    return Context(place=Place(provider(name)), random=Random())
+    return Context(place=Place(provider(name)), stream=Random())
 
 
 on_each_provider = pytest.mark.parametrize("ops", ["cpu", "torch"])

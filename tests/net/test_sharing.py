@@ -1,0 +1,33 @@
+"""Nets in several threads, and copies of nets."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import minicaffe
+from tests.net.nets import INPUT, dense, layer, squares
+
+NOISY = INPUT + dense("fc", "x", outputs=3000) + layer("d", "Dropout", "fc", "fc") + squares("fc")
+
+
+def seeded_solver(seed):
+    return minicaffe.get_solver(
+        f'base_lr: 1e-4 lr_policy: "fixed" random_seed: {seed} net_param {{ {NOISY} }}'
+    )
+
+
+def trained(solver):
+    solver.step(30)
+    return solver.net.params["fc"][1].data.tobytes()
+
+
+def test_each_thread_has_its_own_random_stream():
+    def train(seed):
+        return trained(seeded_solver(seed))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(train, range(8))) == list(map(train, range(8)))
+
+
+def test_a_seeded_solver_takes_its_stream_to_a_new_thread():
+    with ThreadPoolExecutor(1) as threads:
+        elsewhere = threads.submit(trained, seeded_solver(1)).result()
+    assert elsewhere == trained(seeded_solver(1))
