@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, KeysView, ValuesView
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -95,6 +95,12 @@ class Net(Core):
         self.blobs, self.params = ByName(self.blobs), ByName(self.params)
         if weights is not None:
             self.copy_from(weights)
+
+    def __reduce__(self) -> NoReturn:
+        raise NetError(
+            "a Net cannot be copied or pickled; build another from its prototxt, and give it the "
+            "weights with save and copy_from, or with share_with"
+        )
 
     def forward(
         self,

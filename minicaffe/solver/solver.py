@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from minicaffe import runtime
-from minicaffe.errors import NumericError
+from minicaffe.errors import NumericError, SolverError
 from minicaffe.files import PathLike, resolve
 from minicaffe.layers.base import Context
 from minicaffe.layers.registry import type_problem
@@ -96,6 +96,11 @@ class Solver:
             workers.join(self)
         if param.debug_info:
             report.log_magnitudes(self.net, self._display_due)
+
+    def __reduce__(self) -> NoReturn:
+        raise SolverError(
+            "a Solver cannot be copied or pickled; take a snapshot, and restore it into another"
+        )
 
     def _load_weights(self, path: Path) -> None:
         self.net.copy_from(path)

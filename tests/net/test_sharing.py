@@ -1,8 +1,13 @@
 """Nets in several threads, and copies of nets."""
 
+import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import minicaffe
+from minicaffe.errors import NetError, SolverError
 from tests.net.nets import INPUT, dense, layer, squares
 
 NOISY = INPUT + dense("fc", "x", outputs=3000) + layer("d", "Dropout", "fc", "fc") + squares("fc")
@@ -31,3 +36,12 @@ def test_a_seeded_solver_takes_its_stream_to_a_new_thread():
     with ThreadPoolExecutor(1) as threads:
         elsewhere = threads.submit(trained, seeded_solver(1)).result()
     assert elsewhere == trained(seeded_solver(1))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_copying_or_pickling_is_refused_with_the_way_to_do_it(duplicate):
+    solver = seeded_solver(1)
+    with pytest.raises(NetError, match=r"a Net cannot be copied or pickled.*share_with"):
+        duplicate(solver.net)
+    with pytest.raises(SolverError, match=r"a Solver cannot be copied or pickled.*snapshot"):
+        duplicate(solver)
