@@ -20,7 +20,7 @@ from benchmarks import head, models, torch_peer
 from benchmarks.race import ROOT, Result, Table
 from minicaffe.layers import Context
 from minicaffe.ops.torch import TorchOps
-from minicaffe.runtime import Place
+from minicaffe.runtime import Device
 
 BATCHES = {"LeNet": 64, "CIFAR-10-quick": 100, "CaffeNet": 256, "GoogLeNet": 128}
 BATCHES |= {"ResNet-50": 64, "MobileNet": 64}
@@ -57,7 +57,7 @@ def timed(steps, ops, seconds):
 
 
 def race(job, ops, seconds):
-    solver = minicaffe.get_solver(job["solver"], context=Context(place=Place(ops)))
+    solver = minicaffe.get_solver(job["solver"], context=Context(device=Device(ops)))
     for name in set(solver.net.inputs) - {"label"}:
         blob = solver.net.blobs[name]
         blob.data = np.random.default_rng(0).standard_normal(blob.shape, np.float32)

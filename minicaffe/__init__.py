@@ -13,7 +13,7 @@ _HOMES = {
     "errors": ["MinicaffeError"],
     "layers": ["Layer", "layer_type_list", "register_layer"],
     "net": ["Net", "TEST", "TRAIN"],
-    "ops.cpu.team": ["get_num_threads", "set_num_threads"],
+    "system": ["get_num_threads", "set_num_threads"],
     "pycaffe.alias": ["install_as_caffe"],
     "pycaffe.opencv": ["readNetFromCaffe"],
     "runtime": ["set_device", "set_mode_cpu", "set_mode_gpu", "set_random_seed", "set_tf32"],

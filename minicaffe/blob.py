@@ -7,9 +7,9 @@ import numpy as np
 
 from minicaffe.errors import LimitError, NetError, format_shape
 from minicaffe.ops import Array, Shape
-from minicaffe.ops.cpu.arrays import aligned_zeros
-from minicaffe.runtime import CPU, Place, default_place
+from minicaffe.runtime import CPU, Device, default_device
 from minicaffe.schema.limits import MAX_AXES, MAX_COUNT
+from minicaffe.system import aligned_zeros
 
 
 class Memory:
@@ -19,28 +19,28 @@ class Memory:
     somebody else's array, or nowhere because they are all "zero".
     """
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, device: Device) -> None:
+        self.device = device
         self.capacity = 0
         self.latest = "host"
         self.views: dict[Shape, Array] = {}  # the provider's views that are current
         self._release()
-        place.residents.add(self)
+        device.residents.add(self)
 
     def _release(self) -> None:
         self.host: Any = None
-        self.device: Array = None
+        self.on_device: Array = None
         self.loan: Any = None
         self.exposed = False  # someone may hold a view of `host`, so it must stay current
         self._mark("host")
 
     def _mark(self, latest: str) -> None:
-        if latest != self.latest and "loan" in (latest, self.latest) and self.device is None:
-            self.place.epoch += 1  # on the host, a loan is used where it lies
+        if latest != self.latest and "loan" in (latest, self.latest) and self.on_device is None:
+            self.device.epoch += 1  # on the host, a loan is used where it lies
         self.latest = latest
         self.views.clear()
-        if self.device is not None:
-            self.place.outdated.add(self)
+        if self.on_device is not None:
+            self.device.outdated.add(self)
 
     def reserve(self, count: int) -> None:
         if count > self.capacity:
@@ -50,9 +50,9 @@ class Memory:
     def read(self) -> np.ndarray:
         """Bring the host's copy up to date and return it, flat."""
         if self.host is None:
-            self.host = aligned_zeros(self.capacity, self.place.ops.dtype)
+            self.host = aligned_zeros(self.capacity, self.device.ops.dtype)
         if self.latest == "device":
-            self.place.ops.download(self.device, self.host)
+            self.device.ops.download(self.on_device, self.host)
         elif self.latest != "host":
             if self.latest == "loan":
                 self.host[: self.loan.size] = self.loan
@@ -64,24 +64,24 @@ class Memory:
     def expose(self) -> np.ndarray:
         """The host's copy, for someone who may write to it and keep it."""
         host = self.read()
-        self.place.looks += 1
+        self.device.looks += 1
         if not self.exposed:
             self.exposed = True
-            self.place.epoch += 1
+            self.device.epoch += 1
         if self.latest != "host":
             self._mark("host")
         return host
 
     def view(self, shape: Shape) -> Array:
         """The provider's copy, which becomes the current one."""
-        ops = self.place.ops
+        ops = self.device.ops
         if ops.on_host:
             flat = self.loan if self.latest == "loan" else self.read()
         else:
-            if self.device is None:
-                self.device = ops.zeros((self.capacity,))
+            if self.on_device is None:
+                self.on_device = ops.zeros((self.capacity,))
             self.synchronize()
-            flat = self.device
+            flat = self.on_device
         if len(self.views) > 8:
             self.views.clear()
         view = self.views[shape] = flat[: prod(shape)].reshape(shape)
@@ -89,27 +89,27 @@ class Memory:
 
     def synchronize(self) -> None:
         """Make the device's copy, if there is one, the current one."""
-        if self.device is None:
+        if self.on_device is None:
             return
-        ops = self.place.ops
+        ops = self.device.ops
         if self.latest == "loan":
-            ops.upload(self.loan, self.device[: self.loan.size])
+            ops.upload(self.loan, self.on_device[: self.loan.size])
         elif self.latest == "zero":
-            ops.fill(self.device)
+            ops.fill(self.on_device)
         elif self.latest == "host" and self.host is not None:
-            ops.upload(self.host, self.device)
+            ops.upload(self.host, self.on_device)
         self.latest = "device"
 
     def borrow(self, array: np.ndarray) -> None:
-        self.loan = np.ascontiguousarray(array, self.place.ops.dtype).ravel()
-        if self.latest == "loan" and self.device is None:
+        self.loan = np.ascontiguousarray(array, self.device.ops.dtype).ravel()
+        if self.latest == "loan" and self.on_device is None:
             self.views.clear()  # the usual case, once for every batch
         else:
             self._defer("loan")
 
     def own(self) -> None:
         """End a loan, before the contents are changed in place."""
-        if self.latest == "loan" and self.place.ops.on_host:
+        if self.latest == "loan" and self.device.ops.on_host:
             self.read()
 
     def clear(self) -> None:
@@ -117,21 +117,21 @@ class Memory:
 
     def _defer(self, latest: str) -> None:
         self._mark(latest)
-        if self.exposed and self.place.ops.on_host:
+        if self.exposed and self.device.ops.on_host:
             self.read()
 
     def claim(self) -> bool:
         """Drop a pending `clear`, for a caller who will write every element."""
         pending = self.latest == "zero"
         if pending:
-            self.latest = "host" if self.place.ops.on_host else "device"
+            self.latest = "host" if self.device.ops.on_host else "device"
         return pending
 
     def evict(self) -> None:
         """Leave the provider, keeping the contents."""
         if self.latest == "device":
             self.expose()
-        self.device = None
+        self.on_device = None
         self.views.clear()
 
 
@@ -143,13 +143,13 @@ class Blob:
     same contents as arrays of the current provider.
     """
 
-    def __init__(self, shape: Any = (0,), name: str = "", place: Place = default_place) -> None:
+    def __init__(self, shape: Any = (0,), name: str = "", device: Device = default_device) -> None:
         self.name = name
-        self.place = place
+        self.device = device
         self.shape: Shape = (0,)
         self.count = 0
-        self.data_memory = Memory(place)
-        self.diff_memory = Memory(place)
+        self.data_storage = Memory(device)
+        self.diff_storage = Memory(device)
         self.reshape(*shape)
 
     def __repr__(self) -> str:
@@ -169,13 +169,13 @@ class Blob:
                 f"{described}; the limits are {MAX_COUNT:,} elements and {MAX_AXES} axes"
             )
         self.shape, self.count = shape, count
-        self.place.epoch += 1
-        self.data_memory.reserve(count)
-        self.diff_memory.reserve(count)
+        self.device.epoch += 1
+        self.data_storage.reserve(count)
+        self.diff_storage.reserve(count)
 
     @property
     def data(self) -> np.ndarray:
-        return self.data_memory.expose()[: self.count].reshape(self.shape)
+        return self.data_storage.expose()[: self.count].reshape(self.shape)
 
     @data.setter
     def data(self, values: Any) -> None:
@@ -183,7 +183,7 @@ class Blob:
 
     @property
     def diff(self) -> np.ndarray:
-        return self.diff_memory.expose()[: self.count].reshape(self.shape)
+        return self.diff_storage.expose()[: self.count].reshape(self.shape)
 
     @diff.setter
     def diff(self, values: Any) -> None:
@@ -191,44 +191,44 @@ class Blob:
 
     @property
     def value(self) -> Array:
-        view = self.data_memory.views.get(self.shape)
-        return self.data_memory.view(self.shape) if view is None else view
+        view = self.data_storage.views.get(self.shape)
+        return self.data_storage.view(self.shape) if view is None else view
 
     @property
     def grad(self) -> Array:
-        view = self.diff_memory.views.get(self.shape)
-        return self.diff_memory.view(self.shape) if view is None else view
+        view = self.diff_storage.views.get(self.shape)
+        return self.diff_storage.view(self.shape) if view is None else view
 
     def read(self) -> np.ndarray:
         """The data on the host, only to be looked at now. Cheaper than `data` on a GPU."""
-        self.place.looks += 1
-        return self.data_memory.read()[: self.count].reshape(self.shape)
+        self.device.looks += 1
+        return self.data_storage.read()[: self.count].reshape(self.shape)
 
-    def borrow(self, array: np.ndarray) -> None:
+    def bind(self, array: np.ndarray) -> None:
         """Take an array's shape and contents, without a copy unless someone could write to it.
 
         The array must not change until the next `borrow`.
         """
         if array.shape != self.shape:
             self.reshape(*array.shape)
-        self.data_memory.borrow(array)
+        self.data_storage.borrow(array)
 
     def clear_diff(self) -> None:
         """Zero the diff."""
-        self.place.ops.fill(self.grad)
+        self.device.ops.fill(self.grad)
 
     def grad_to_add_to(self) -> tuple[Array, bool]:
         """`grad`, and whether to add to it. If not, it counts as zero and must be overwritten."""
-        fresh = self.diff_memory.claim()
+        fresh = self.diff_storage.claim()
         return self.grad, not fresh
 
     def share_data(self, other: "Blob") -> None:
-        self.place.epoch += self.data_memory is not other.data_memory
-        self.data_memory = other.data_memory
+        self.device.epoch += self.data_storage is not other.data_storage
+        self.data_storage = other.data_storage
 
     def share_diff(self, other: "Blob") -> None:
-        self.place.epoch += self.diff_memory is not other.diff_memory
-        self.diff_memory = other.diff_memory
+        self.device.epoch += self.diff_storage is not other.diff_storage
+        self.diff_storage = other.diff_storage
 
     def axis(self, axis: int) -> int:
         """Check an axis, which may count from the end, and return it counted from the start."""

@@ -13,7 +13,7 @@ from minicaffe.random import thread_stream
 logger = logging.getLogger(__name__)
 
 
-class Place:
+class Device:
     """Where a set of blobs is computed on. They all move when the provider changes."""
 
     def __init__(self, ops: Ops) -> None:
@@ -39,7 +39,7 @@ class Place:
 
 
 CPU = CpuOps()
-default_place = Place(CPU)
+default_device = Device(CPU)
 _device = 0
 
 
@@ -61,12 +61,12 @@ def gpu_ops(device: int) -> Ops:
 
 def set_mode_cpu() -> None:
     """Run nets on the CPU, those that exist already included."""
-    default_place.move_to(CPU)
+    default_device.move_to(CPU)
 
 
 def set_mode_gpu() -> None:
     """Run nets on the GPU that `set_device` chose, or on the CPU if there is none."""
-    default_place.move_to(gpu_ops(_device))
+    default_device.move_to(gpu_ops(_device))
 
 
 def set_device(device: int) -> None:

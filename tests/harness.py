@@ -73,7 +73,7 @@ class Case:
                  replaces the recording, where Caffe 1.0 lacks the layer or is wrong.
     equivalent:  what Caffe records instead of `layer`, written the same way. Tops, input diffs and
                  the parameters of layers with the same name are compared.
-    no_gradient: inputs without one, besides integer arrays and the layer's `label_bottoms`.
+    no_gradient: inputs without one, besides integer arrays and the layer's `no_gradient_bottoms`.
     backward:    False for a layer with no backward at all.
     kinks:       values that drawn inputs stay away from.
     skip:        {check: why it does not apply}. "caffe_backward" records only the forward pass.
@@ -162,7 +162,7 @@ class Case:
         )
         for step in self.plan.steps:
             bottoms = enumerate(step.bottom)
-            fixed.update(blob.name for i, blob in bottoms if i in step.layer.label_bottoms)
+            fixed.update(blob.name for i, blob in bottoms if i in step.layer.no_gradient_bottoms)
         return [name for name in self.inputs if name not in fixed]
 
     def judged(self, results):
@@ -286,7 +286,7 @@ def check_onnx(case):
     from minicaffe.export import to_onnx
 
     net = recorder.build(Ours(CpuOps()), case.job)
-    if any(type(each).to_onnx is Layer.to_onnx and not each.is_input for each in net.layers):
+    if any(type(each).to_onnx is Layer.to_onnx and each.type != "Input" for each in net.layers):
         pytest.skip("the layer has no ONNX form")
     to_onnx(net, inputs=case.arrays)  # It raises if ONNX Runtime gives other numbers.
 

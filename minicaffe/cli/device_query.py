@@ -18,8 +18,8 @@ def run(args: argparse.Namespace) -> None:
     import llvmlite.binding
 
     from minicaffe import get_num_threads
-    from minicaffe.ops.cpu.machine import memory_limit
-    from minicaffe.ops.cpu.simd import lanes_of
+    from minicaffe.ops.cpu.jit.simd import lanes_of
+    from minicaffe.system import memory_limit
 
     common.say(
         f"CPU: {llvmlite.binding.get_host_cpu_name()}, {args.threads or get_num_threads()} "

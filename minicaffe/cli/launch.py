@@ -54,4 +54,4 @@ def take_device(args: argparse.Namespace, wants_gpu: bool) -> Workers | None:
     elif args.gpu or wants_gpu:
         args.gpu = [local]
     common.use_device(args)
-    return Workers(runtime.default_place.ops)
+    return Workers(runtime.default_device.ops)

@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
 
     common.use_device(args)
     net = common.load_net(args)
-    ops, units = net.context.place.ops, net.units()
+    ops, units = net.context.device.ops, net.units()
 
     def timed(work: Callable[[], None]) -> float:
         start = perf_counter()

@@ -12,6 +12,7 @@ import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.compare import recorder
+from minicaffe.layers.base import Role
 from minicaffe.net import Net
 from minicaffe.net.step import Step
 
@@ -60,11 +61,11 @@ def _choices(step: Step, index: int) -> int | None:
     """How many whole values a bottom may take, or None if it takes any number."""
     if step.type == "Embed":
         return step.layer_param.embed_param.input_dim
-    if index not in step.layer.label_bottoms:
+    if index not in step.layer.no_gradient_bottoms:
         return None
     if step.type == "BatchReindex":
         return step.bottom[0].shape[0]
-    if index == 1 and (step.layer.is_loss or step.type == "Accuracy"):
+    if index == 1 and step.role in (Role.LOSS, Role.METRIC):
         return max(step.bottom[0].count // max(step.bottom[1].count, 1), 2)
     return 2
 

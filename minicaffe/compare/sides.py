@@ -19,7 +19,7 @@ from minicaffe.layers.base import Context
 from minicaffe.net import TEST, TRAIN, Net
 from minicaffe.ops import Ops
 from minicaffe.random import Random
-from minicaffe.runtime import Place, default_place
+from minicaffe.runtime import Device, default_device
 
 Job = dict[str, Any]
 
@@ -43,7 +43,7 @@ class Ours:
     TRAIN, TEST = TRAIN, TEST
 
     def __init__(self, ops: Ops | None = None, fused: bool = True) -> None:
-        self.context = Context(place=Place(ops) if ops else default_place, stream=Random(0))
+        self.context = Context(device=Device(ops) if ops else default_device, stream=Random(0))
         self.fused = fused
 
     def set_random_seed(self, seed: int) -> None:

@@ -21,8 +21,7 @@ from minicaffe.errors import (
     format_shape,
     suggest,
 )
-from minicaffe.ops.cpu.arrays import aligned_zeros
-from minicaffe.ops.cpu.machine import memory_limit
+from minicaffe.system import aligned_zeros, memory_limit
 
 _PIECE_BYTES = 2**24  # read at a time, so that converting takes little memory
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError, OverflowError)

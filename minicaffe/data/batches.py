@@ -12,7 +12,7 @@ from minicaffe.data.prefetch import Pool
 from minicaffe.data.streams import Draws, Order
 from minicaffe.data.transform import Transform, batch_array
 from minicaffe.errors import NetError
-from minicaffe.ops.cpu.team import get_num_threads
+from minicaffe.system import get_num_threads
 
 Batch = list[np.ndarray]  # images, labels
 

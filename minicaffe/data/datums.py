@@ -18,7 +18,7 @@ class Datums:
     """Parsed records. `where(n)` names record n in errors."""
 
     def __init__(self, records: Sequence[bytes], where: Callable[[int], str]) -> None:
-        from minicaffe.ops.cpu.images import unpack_datums
+        from minicaffe.data.kernels.datums import unpack_datums
 
         self.where = where
         self._bytes = np.frombuffer(b"".join(records), np.uint8)

@@ -109,7 +109,7 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
         raise DataError(f"Cannot resize an image to {height}x{width}.")
     if image.shape[:2] == (height, width):
         return image
-    from minicaffe.ops.cpu.images import resize_bilinear
+    from minicaffe.data.kernels.resize import resize_bilinear
 
     out = np.empty((height, width, *image.shape[2:]), np.uint8)
     rows = np.ascontiguousarray(image).reshape(len(image), -1)

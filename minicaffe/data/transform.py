@@ -65,7 +65,7 @@ class Transform:
 
         `places` (N, 3) gives each one's start, height and width, and `draws` its random values.
         """
-        from minicaffe.ops.cpu.images import transform
+        from minicaffe.data.kernels.transform import transform
 
         flags = (interleaved, self.mirror, self.random_crop)
         transform(values, places, np.ascontiguousarray(draws), self.mean, self.scale, *flags, out)

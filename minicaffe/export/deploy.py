@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from minicaffe.errors import ExportError, NetError, suggest
-from minicaffe.layers.base import TEST, Context, Layer
+from minicaffe.layers.base import TEST, Context, Layer, Role
 from minicaffe.layers.registry import create_layer
 from minicaffe.net import Net
 from minicaffe.net.definition import active_layers, check_types
@@ -12,7 +12,7 @@ from minicaffe.net.step import Step
 from minicaffe.ops import Shape
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.random import Random
-from minicaffe.runtime import Place
+from minicaffe.runtime import Device
 from minicaffe.schema import Message, pb
 
 logger = logging.getLogger(__name__)
@@ -34,15 +34,15 @@ def reads_data(spec: Message) -> bool:
     if spec.bottom:
         return False
     layer = _instance(spec)
-    return not (layer.is_input or _exports(layer))
+    return not (layer.role is Role.INPUT or _exports(layer))
 
 
 def _judges(spec: Message, training: bool) -> bool:
     """Whether a layer scores the net's results rather than computing them."""
     layer = _instance(spec)
     if _exports(layer):
-        return training and layer.is_loss
-    return bool(layer.is_loss or layer.label_bottoms or any(spec.loss_weight))
+        return training and layer.role is Role.LOSS
+    return bool(layer.role is Role.LOSS or layer.no_gradient_bottoms or any(spec.loss_weight))
 
 
 def _without_judges(specs: list[Message]) -> list[Message]:
@@ -191,12 +191,8 @@ def deploy_twin(
             spec.dropout_param.ClearField("sample_weights_test")
     definition = with_inputs(part, {name: blob.shape for name, blob in net.blobs.items()}, blobs)
     require_exportable(definition)
-    # A dry net is not filled, which saves drawing weights that are about to be replaced.
-    context = Context(Place(CpuOps()), Random(1), net.context.source, dry=True)
+    context = Context(Device(CpuOps()), Random(1), net.context.source, fill=False)
     twin = Net(definition, TEST, context=context)
-    twin.context.dry = False
-    for step in twin.steps:
-        step.shapes = None  # so that `reshape` now makes what a dry net does without
     originals = iter(net.steps)  # in the same order, and names may repeat
     for step in [step for step in twin.steps if step.layer.blobs]:
         original = next(s for s in originals if _identity(s) == _identity(step))
@@ -204,7 +200,7 @@ def deploy_twin(
             if independent or blob.count <= _BORROW_ABOVE:
                 blob.data = source.read()
             else:
-                blob.borrow(source.read())
+                blob.bind(source.read())
     twin.untrained.clear()
     for name in twin.inputs:
         twin.blobs[name].data = net.blobs[name].read()

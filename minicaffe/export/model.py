@@ -8,6 +8,7 @@ import numpy as np
 from minicaffe import __version__
 from minicaffe.errors import ExportError, MinicaffeError, import_extra
 from minicaffe.export.probes import Axis, Shapes, reshape
+from minicaffe.layers.base import Role
 from minicaffe.layers.graph import OPSET, TYPE_CODES, Body, Graph, Node
 from minicaffe.net import Net
 
@@ -42,7 +43,7 @@ def trace(net: Net, shapes: Shapes, axes: list[Axis], serving: bool = False) -> 
         graph.scope, start = step.name, len(graph.nodes)
         bottom = [blobs[blob.name] for blob in step.bottom]
         top: list[str] = []
-        if step.top and not step.layer.is_input:
+        if step.top and step.role is not Role.INPUT:
             try:
                 top = step.layer.to_onnx(graph, list(bottom), step.inputs, step.top)
             except MinicaffeError as error:

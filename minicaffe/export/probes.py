@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minicaffe.errors import ExportError, MinicaffeError
+from minicaffe.layers.base import Role
 from minicaffe.net import Net
 from minicaffe.ops import Shape
 
@@ -131,13 +132,13 @@ def sample(net: Net, shapes: Shapes, known: Arrays, blobs: Sequence[str]) -> tup
 
 def stateful(net: Net) -> list[Any]:
     """The recurrent layers that start a pass where the last one ended."""
-    return [layer for layer in net.layers if getattr(layer, "carries_state", False)]
+    return [s.layer for s in net.steps if s.role is Role.COMPUTE and s.layer.saved_state()]
 
 
 def start_afresh(net: Net, inputs: Arrays) -> None:
     load(net, inputs)
     for layer in stateful(net):
-        layer.reset()
+        layer.reset_state()
 
 
 def load(net: Net, inputs: Arrays) -> None:

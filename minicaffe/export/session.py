@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from minicaffe.errors import ExportError, import_extra
-from minicaffe.ops.cpu.team import get_num_threads
+from minicaffe.system import get_num_threads
 
 
 @contextmanager

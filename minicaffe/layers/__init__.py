@@ -8,6 +8,7 @@ from minicaffe.layers.registry import layer_type_list, register_layer
 
 __all__ = ["TEST", "TRAIN", "Context", "Layer", "layer_type_list", "register_layer"]
 
-# Importing a layer's file registers it.
+# Importing a layer's file registers it. Kernels wait for their first use, since Numba loads slowly.
 for _module in walk_packages(__path__, f"{__name__}."):
-    import_module(_module.name)
+    if not _module.name.endswith("_kernels"):
+        import_module(_module.name)

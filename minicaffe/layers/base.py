@@ -1,9 +1,10 @@
 """The contract between a layer and its net."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from minicaffe import files, fillers, runtime
 from minicaffe.blob import Blob
 from minicaffe.errors import ExportError, LimitError, NetError, format_shape
 from minicaffe.ops import Ops, Shape
-from minicaffe.ops.cpu.machine import memory_limit
 from minicaffe.random import Random, thread_stream
-from minicaffe.runtime import Place
+from minicaffe.runtime import Device
 from minicaffe.schema import Message, pb
+from minicaffe.system import memory_limit
 
 if TYPE_CHECKING:
     from minicaffe.layers.graph import Graph
@@ -24,11 +25,25 @@ TRAIN: int = pb.TRAIN
 TEST: int = pb.TEST
 
 
+class Role(Enum):
+    """What a type of layer is for."""
+
+    INPUT = auto()
+    """Its tops are the net's inputs, which the user fills."""
+    SOURCE = auto()
+    """It brings samples into the net by itself."""
+    COMPUTE = auto()
+    LOSS = auto()
+    """Its first top has loss weight 1 by default, and is made if the definition names none."""
+    METRIC = auto()
+    """It scores the net's results, and has no gradient."""
+
+
 @dataclass
 class Context:
     """What the layers of a net are given besides their own settings."""
 
-    place: Place = runtime.default_place
+    device: Device = runtime.default_device
     stream: Random | None = None
     """A random stream to use in place of the calling thread's."""
     source: Path | None = None
@@ -36,10 +51,15 @@ class Context:
     rank: int = 0
     world: int = 1
     """This worker and the number of workers. Data layers take every `world`-th record."""
+    fill: bool = True
+    """Fillers run. Without, learned blobs start at 0, which suits weights about to be replaced."""
     dry: bool = False
-    """Only shapes are wanted: nothing is filled, and no Python layer is imported."""
+    """Only shapes are wanted: nothing is filled or read, and no Python layer is imported."""
     room: int = field(default_factory=memory_limit)
     """The bytes that are not yet spoken for."""
+
+    def __post_init__(self) -> None:
+        self.fill &= not self.dry
 
     @property
     def random(self) -> Random:
@@ -47,7 +67,7 @@ class Context:
 
     def claim(self, shape: Shape, copies: int = 1) -> None:
         """Refuse, before anything is allocated, a net that cannot fit in memory."""
-        ops = self.place.ops
+        ops = self.device.ops
         size = prod(shape) * ops.dtype.itemsize * copies
         if size > self.room and ops.on_host and not self.dry:
             raise LimitError(
@@ -66,10 +86,10 @@ class Parameters(list[Blob]):
 
     def add_blob(self, *shape: int, filler: Message = None) -> Blob:
         """Append a blob, filled with zeros or by a FillerParameter."""
-        blob = Blob(shape, f"{self._name}.{len(self)}", self._context.place)
+        blob = Blob(shape, f"{self._name}.{len(self)}", self._context.device)
         self._context.claim(blob.shape)
         # New storage is zero already, and leaving it untouched speeds up loading weights into it.
-        if filler is not None and filler.ListFields() and not self._context.dry:
+        if filler is not None and filler.ListFields() and self._context.fill:
             fillers.fill(blob.data, filler, self._context.random)
         self.append(blob)
         return blob
@@ -87,6 +107,7 @@ class Layer:
     The attributes below are what the net plans from. `setup` may override them.
     """
 
+    role: ClassVar[Role] = Role.COMPUTE
     bottom_count: tuple[int, int | None] = (0, None)
     top_count: tuple[int, int | None] = (0, None)
     """The fewest and the most. None is no limit."""
@@ -102,11 +123,7 @@ class Layer:
     """The tops' shapes follow from the bottoms' shapes, so `reshape` can wait for a change."""
     replayable = False
     """While shapes stay the same, each pass makes the same `self.ops` calls and nothing else."""
-    is_loss = False
-    """The first top has loss weight 1 by default, and is made if the definition names none."""
-    is_input = False
-    """The tops are net inputs, which the user fills."""
-    label_bottoms: tuple[int, ...] = ()
+    no_gradient_bottoms: tuple[int, ...] = ()
     """Bottoms that have no gradient, which `force_backward` therefore leaves out."""
     loose_weight_shapes = False
     """Stored blobs may differ from its own in axes of size 1."""
@@ -122,7 +139,7 @@ class Layer:
     def __init__(self, layer_param: Message = None, context: Context | None = None) -> None:
         self.layer_param = pb.LayerParameter() if layer_param is None else layer_param
         self.context = context or Context(room=2**62)
-        self.ops: Ops = self.context.place.ops
+        self.ops: Ops = self.context.device.ops
         self.type: str = self.layer_param.type
         self.phase: int = self.layer_param.phase
         self.param_str: str = self.layer_param.python_param.param_str
@@ -162,9 +179,12 @@ class Layer:
     def restore_state(self, state: dict[str, np.ndarray]) -> None:
         """Take back what `saved_state` returned."""
 
+    def reset_state(self) -> None:
+        """Forget what earlier passes have left, such as a recurrent state."""
+
     def scratch_blob(self, *shape: int) -> Blob:
         """A blob for the layer's own use, which takes no memory until it is used."""
-        return Blob(shape, self.layer_param.name, self.context.place)
+        return Blob(shape, self.layer_param.name, self.context.device)
 
     def resolve_path(self, path: str) -> Path:
         """Find a file that the definition names: from the working directory, else beside it."""
@@ -182,14 +202,14 @@ class Layer:
             specs[index].lr_mult = 0
 
 
-class Builtin(Layer):
+class OpsLayer(Layer):
     """The usual case: one bottom, one top, and all the work done through `self.ops`."""
 
     bottom_count: tuple[int, int | None] = (1, 1)
     top_count: tuple[int, int | None] = (1, 1)
     static_shapes = True
     replayable = True
-    reads: tuple[str, ...] = ()
+    param_blocks: tuple[str, ...] = ()
     """The `*_param` blocks that it reads. The net reports any other block as ignored."""
 
     def __init_subclass__(cls) -> None:
@@ -199,7 +219,7 @@ class Builtin(Layer):
     @property
     def settings(self) -> Message:
         """The first of those blocks."""
-        return getattr(self.layer_param, self.reads[0])
+        return getattr(self.layer_param, self.param_blocks[0])
 
 
 def require(condition: object, message: str) -> None:

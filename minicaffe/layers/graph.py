@@ -177,3 +177,11 @@ class Graph:
     def slice(self, x: Operand, axis: int, start: int | str, stop: int | str = END) -> str:
         """x[start:stop] along an axis. A bound may be an int64 vector of length 1."""
         return self.node("Slice", x, self.vector(start), self.vector(stop), [axis])
+
+    def extent(self, x: str) -> str:
+        """(W, H, W, H) of an N×C×H×W value, as floats."""
+        return self.cast(self.node("Gather", self.shape(x), [3, 2, 3, 2]))
+
+    def count_up(self, x: str, axis: int) -> str:
+        """0, 1, ... along an axis of a value, as an int64 vector."""
+        return self.node("Range", 0, self.node("Gather", self.shape(x), axis), 1)

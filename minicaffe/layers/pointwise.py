@@ -4,7 +4,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minicaffe.blob import Blob
-from minicaffe.layers.base import Blobs, Builtin
+from minicaffe.layers.base import Blobs, OpsLayer
 from minicaffe.ops import Array
 from minicaffe.ops.formula import Formula
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from minicaffe.layers.graph import Graph
 
 
-class Pointwise(Builtin):
+class Pointwise(OpsLayer):
     """A layer given by two static formulas (see `minicaffe.ops.formula`).
 
     `formula(x, *operands)` is the top. `gradient(dy, x, y, *operands)` is the bottom's diff, or
@@ -179,7 +179,7 @@ class Chain:
         out: tuple[Array, ...] = ()
         if propagate_down[0] and not first.couples:
             out = (bottom[0].grad,)
-            if stop - start > 1 and bottom[0].diff_memory is not top.diff_memory:
+            if stop - start > 1 and bottom[0].diff_storage is not top.diff_storage:
                 out += (dy,)
         elif stop - start > 1 and propagate_down[0]:
             out = (dy,)

@@ -1,10 +1,10 @@
 """Layer types by name."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from minicaffe.errors import suggest
-from minicaffe.layers.base import Context, Layer
+from minicaffe.layers.base import Context, Layer, Role
 from minicaffe.schema import Message
 
 Factory = Callable[[Message, Context], Layer]
@@ -59,6 +59,8 @@ def create_layer(layer_param: Message, context: Context) -> Layer:
     return _factories[layer_param.type](layer_param, context)
 
 
-def default_loss_weight(name: str) -> float:
-    """The weight of a type's first top when the definition gives none."""
-    return float(getattr(_factories[name], "is_loss", False))
+def role_of(name: str) -> Role:
+    """A type's role. That of a Python layer, or of a type that we lack, is COMPUTE."""
+    factory = _factories.get(name)
+    is_class = isinstance(factory, type) and issubclass(factory, Layer)
+    return cast(type[Layer], factory).role if is_class else Role.COMPUTE

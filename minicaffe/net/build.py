@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from minicaffe.blob import Blob
 from minicaffe.errors import NetError, format_shape
-from minicaffe.layers.base import Builtin, Context, Layer, require
+from minicaffe.layers.base import Context, Layer, OpsLayer, Role, require
 from minicaffe.layers.registry import create_layer
 from minicaffe.net.definition import loss_weights
 from minicaffe.net.step import FAULTS, Step, blame
@@ -43,9 +43,9 @@ def _check_count(kind: str, found: int, allowed: tuple[int, int | None]) -> None
 
 def _report_ignored(layer: Layer, spec: Message) -> None:
     """Caffe ignores another type's block, and the model was trained that way; so do we."""
-    if isinstance(layer, Builtin):
+    if isinstance(layer, OpsLayer):
         for field, _ in spec.ListFields():
-            if field.name.endswith("_param") and field.name not in layer.reads:
+            if field.name.endswith("_param") and field.name not in layer.param_blocks:
                 logger.warning(
                     'Layer "%s": %s does not apply to %s and is ignored, as in Caffe.',
                     *(spec.name, field.name, spec.type),
@@ -96,10 +96,10 @@ class Builder:
                     "top has the name of the bottom in the same position, and nothing else "
                     "reads that bottom",
                 )
-                self.blobs[name] = Blob(name=name, place=self.context.place)
+                self.blobs[name] = Blob(name=name, device=self.context.device)
             top.append(self.blobs[name])
-        if layer.is_loss and not top:
-            top.append(Blob(name="(automatic)", place=self.context.place))
+        if type(layer).role is Role.LOSS and not top:
+            top.append(Blob(name="(automatic)", device=self.context.device))
             self.blobs["(automatic)"] = top[0]
         _check_count("bottom", len(bottom), layer.bottom_count)
         _check_count("top", len(top), layer.top_count)

@@ -6,7 +6,7 @@ from functools import partial
 
 from minicaffe.blob import Blob
 from minicaffe.errors import MinicaffeError
-from minicaffe.layers.base import TRAIN, Context, Layer
+from minicaffe.layers.base import TRAIN, Context, Layer, Role
 from minicaffe.net.build import Builder
 from minicaffe.net.definition import active_layers, check_types, with_splits
 from minicaffe.net.fusion import Unit, fuse
@@ -54,7 +54,7 @@ class Core:
         self.layers: list[Layer] = [step.layer for step in self.steps]
         self.blobs: OrderedDict[str, Blob] = OrderedDict(builder.blobs)
         self.params = OrderedDict((s.name, s.layer.blobs) for s in self.steps if s.layer.blobs)
-        self.inputs = [blob.name for s in self.steps if type(s.layer).is_input for blob in s.top]
+        self.inputs = [blob.name for s in self.steps if s.role is Role.INPUT for blob in s.top]
         self.outputs = sorted(builder.unread)
         self.losses = [
             (index, blob, weight)
@@ -66,7 +66,7 @@ class Core:
         plan_rescues(self.steps)
         share_diffs(self.steps)
         self._claim_diffs()
-        self._ops = context.place.ops
+        self._ops = context.device.ops
         self._units: dict[tuple[int, int], list[Unit]] = {}
         self._calls: dict[tuple[str, int, int | None], list[Call]] = {}
         self._replayers: dict[str, Replayer] = {}
@@ -87,8 +87,8 @@ class Core:
 
     def follow_mode(self) -> None:
         """Hand the layers the current provider, if it has changed."""
-        if self._ops is not self.context.place.ops:
-            self._ops = self.context.place.ops
+        if self._ops is not self.context.device.ops:
+            self._ops = self.context.device.ops
             self._replayers.clear()
             for step in self.steps:
                 step.layer.ops, step.shapes = self._ops, None
@@ -149,11 +149,11 @@ class Core:
         if start == 0 and stop in (None, len(self.steps)) and self._ops.on_host:
             if direction not in self._replayers:
                 calls = self.calls(direction)
-                self._replayers[direction] = Replayer(self.context.place, calls, self.steps)
+                self._replayers[direction] = Replayer(self.context.device, calls, self.steps)
             self._replayers[direction].run()
             return
         if start or stop not in (None, len(self.steps)):
-            self.context.place.epoch += 1  # part of a fused chain keeps its input elsewhere
+            self.context.device.epoch += 1  # part of a fused chain keeps its input elsewhere
         for call in self.calls(direction, start, stop):
             call.run()
 
@@ -161,7 +161,7 @@ class Core:
         """Put the loss weights in their blobs' diffs, which growth or a pass may have cleared."""
         for index, blob, weight in self.losses:
             # A loss layer's diff keeps its weight from set-up, and users may change it there.
-            lasting = blob.diff_memory.capacity == 1 and not self.steps[index].in_place
+            lasting = blob.diff_storage.capacity == 1 and not self.steps[index].in_place
             if not lasting and (indices is None or index in indices) and blob.name not in given:
                 self._ops.fill(blob.grad, weight)
 
@@ -178,4 +178,4 @@ class Core:
     def start_gradients(self) -> None:
         """The same, put off until each is next used. No other pass may run before backward."""
         for learnable in self.learnables:
-            learnable.blob.diff_memory.clear()
+            learnable.blob.diff_storage.clear()

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 
 from minicaffe.errors import NetError, UnsupportedError, suggest
-from minicaffe.layers.registry import default_loss_weight, type_problem
+from minicaffe.layers.base import Role
+from minicaffe.layers.registry import role_of, type_problem
 from minicaffe.schema import REGISTER_HINT, Message, pb
 
 Writer = tuple[int, int]  # a layer's position, and which of its tops
@@ -111,7 +112,7 @@ def loss_weights(layer: Message, tops: int | None = None) -> list[float]:
     """One weight for each top."""
     tops = len(layer.top) if tops is None else tops
     if not layer.loss_weight:
-        return [default_loss_weight(layer.type), *[0.0] * tops][:tops]
+        return [float(role_of(layer.type) is Role.LOSS), *[0.0] * tops][:tops]
     if len(layer.loss_weight) != max(tops, 1):
         raise NetError(
             f'layer "{layer.name}" has {tops} tops and {len(layer.loss_weight)} loss weights; '

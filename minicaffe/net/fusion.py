@@ -62,7 +62,7 @@ class _Chained(_Group):
 
     def backward(self) -> None:
         head, layers = self.steps[0], self.chain.layers
-        if layers[-1].gradient_from_output and head.top[0].data_memory.exposed:
+        if layers[-1].gradient_from_output and head.top[0].data_storage.exposed:
             layers[-1].alone().begin(head.top, head.top[0])  # the top may have been edited
         if self.unbroken and all(getattr(layer, "chain", None) is self.chain for layer in layers):
             self.chain.backward(0, len(layers), head.top[0], head.propagate_down, head.inputs)

@@ -21,7 +21,7 @@ def plan_backward(steps: list[Step], force: bool) -> None:
 
     receives: set[Blob] = set()  # blobs whose diff a later layer writes
     for step in reversed(steps):
-        labels = step.layer.label_bottoms
+        labels = step.layer.no_gradient_bottoms
         if not (any(step.loss_weights) or receives.intersection(step.top)):
             step.runs_backward = False
         receives.difference_update(step.top)

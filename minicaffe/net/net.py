@@ -12,6 +12,7 @@ import numpy as np
 from minicaffe.blob import Blob
 from minicaffe.errors import NetError, format_shape, suggest
 from minicaffe.layers.base import TEST, TRAIN, Context, Layer
+from minicaffe.layers.data.memory_data import MemoryData
 from minicaffe.layers.registry import type_problem
 from minicaffe.net import batches
 from minicaffe.net import weights as stored
@@ -165,7 +166,7 @@ class Net(Core):
     def set_input_arrays(self, data: np.ndarray, labels: np.ndarray) -> None:
         """Hand arrays to the net's MemoryData layer."""
         for step in self.steps:
-            if hasattr(step.layer, "set_arrays"):
+            if isinstance(step.layer, MemoryData):
                 try:
                     step.layer.set_arrays(data, labels)
                 except NetError as error:

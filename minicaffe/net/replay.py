@@ -9,7 +9,7 @@ from minicaffe.errors import MinicaffeError
 from minicaffe.net.step import Step
 from minicaffe.ops import Array
 from minicaffe.ops.formula import where
-from minicaffe.runtime import Place
+from minicaffe.runtime import Device
 
 WARM_UP = 3  # unchanged runs before recording, which leave nothing to allocate or compile
 CHECK_EVERY = 64  # runs between looks at a device's checks
@@ -49,18 +49,18 @@ class _Stretch:
 class Replayer:
     """On the host, a recording saves the layers' and the operations' Python.
 
-    A stretch of replayable calls is recorded once the place's epoch has stood still for a while,
+    A stretch of replayable calls is recorded once the device's epoch has stood still for a while,
     and dropped when it moves. Other calls, such as a data layer's, run between the stretches.
     """
 
-    def __init__(self, place: Place, calls: list[Call], steps: list[Step]) -> None:
-        self.place, self.ops, self.steps = place, place.ops, steps
+    def __init__(self, device: Device, calls: list[Call], steps: list[Step]) -> None:
+        self.device, self.ops, self.steps = device, device.ops, steps
         runs = groupby(calls, lambda call: call.replayable)
         self.stretches = [_Stretch(list(run), replayable) for replayable, run in runs]
 
     def run(self) -> None:
         for stretch in self.stretches:
-            if stretch.replay and stretch.epoch == self.place.epoch:
+            if stretch.replay and stretch.epoch == self.device.epoch:
                 stretch.replay()
             elif stretch.replayable:
                 self._warm_up(stretch)
@@ -71,14 +71,14 @@ class Replayer:
         """Raise any fault that has not been reported yet. On the host there is none."""
 
     def _warm_up(self, stretch: _Stretch) -> None:
-        if stretch.epoch != self.place.epoch:
-            stretch.epoch, stretch.runs, stretch.replay = self.place.epoch, 0, None
+        if stretch.epoch != self.device.epoch:
+            stretch.epoch, stretch.runs, stretch.replay = self.device.epoch, 0, None
         stretch.runs += 1
         if stretch.runs == WARM_UP + 1:
             stretch.replay = self._record(stretch)
-        looks = self.place.looks
+        looks = self.device.looks
         (stretch.replay or partial(self._call_all, stretch))()
-        if self.place.looks != looks:  # A layer works on host arrays, which no recording would do.
+        if self.device.looks != looks:  # A layer works on host arrays, which no recording would do.
             stretch.runs = 0
 
     def _call_all(self, stretch: _Stretch) -> None:
@@ -91,7 +91,7 @@ class Replayer:
                 with self.ops.postponing(partial(self.ops.call, _check, call)):
                     call.run()
 
-        memories = {blob.data_memory for step in self.steps for blob in step.top}
+        memories = {blob.data_storage for step in self.steps for blob in step.top}
         lent = [partial(getattr, memory, "loan") for memory in memories if memory.latest == "loan"]
         return self.ops.record(work, lent)
 
@@ -103,8 +103,8 @@ def _tripped(faults: Any) -> Any:
 class DeviceReplayer(Replayer):
     """On a device a recording is a graph, and a check only raises a flag for `check` to read."""
 
-    def __init__(self, place: Place, calls: list[Call], steps: list[Step]) -> None:
-        super().__init__(place, calls, steps)
+    def __init__(self, device: Device, calls: list[Call], steps: list[Step]) -> None:
+        super().__init__(device, calls, steps)
         self.runs = 0
         self._flags: dict[tuple[int, int], tuple[Array, Explain, Call]] = {}
 
@@ -130,13 +130,13 @@ class DeviceReplayer(Replayer):
     def _record(self, stretch: _Stretch) -> Callable[[], None] | None:
         def work() -> None:
             self._call_all(stretch)
-            self.place.flush()  # diffs that were cleared lazily: nothing will remember to later
+            self.device.flush()  # diffs that were cleared lazily: nothing will remember to later
 
         def replay() -> None:
-            self.place.flush()
+            self.device.flush()
             graph()
 
-        self.place.flush()
+        self.device.flush()
         graph: Any = self.ops.record(work)
         return graph and replay
 

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from minicaffe.blob import Blob
 from minicaffe.errors import LimitError, MinicaffeError, NetError, format_shape
-from minicaffe.layers.base import Blobs, Context, Layer
+from minicaffe.layers.base import Blobs, Context, Layer, Role
 from minicaffe.ops import Shape
 from minicaffe.schema import Message
 
@@ -44,12 +44,13 @@ class Step:
     def __post_init__(self) -> None:
         self.name: str = self.layer_param.name
         self.type: str = self.layer_param.type
+        self.role: Role = type(self.layer).role
         self.in_place = [i for i, blob in enumerate(self.top) if blob in self.bottom[i : i + 1]]
         # A layer that cannot run in place reads a private copy instead.
         self.copied = [] if self.layer.in_place else self.in_place
         self.inputs = list(self.bottom)
         for i in self.copied:
-            self.inputs[i] = Blob(self.top[i].shape, self.top[i].name, self.context.place)
+            self.inputs[i] = Blob(self.top[i].shape, self.top[i].name, self.context.device)
         self.watched = self.bottom + self.top
         self.seen = {"bottom": self.inputs, "top": self.top}  # what backward is shown
 
@@ -93,11 +94,11 @@ class Step:
         if self.overwritten:
             self.seen = {"bottom": self.inputs, "top": self.top}
         for i in self.in_place:
-            self.top[i].data_memory.own()
+            self.top[i].data_storage.own()
         for rescue in self.rescues:
             rescue.run()
         for i in self.copied:
-            self.context.place.ops.copy(self.top[i].value, self.inputs[i].value)
+            self.context.device.ops.copy(self.top[i].value, self.inputs[i].value)
 
     def forward(self) -> None:
         self.prepare()
@@ -115,7 +116,7 @@ class Step:
             self.fail(error)
         for i in self.copied:
             if self.propagate_down[i]:
-                self.context.place.ops.copy(self.inputs[i].grad, self.top[i].grad)
+                self.context.device.ops.copy(self.inputs[i].grad, self.top[i].grad)
 
 
 class Rescue:
@@ -123,12 +124,12 @@ class Rescue:
 
     def __init__(self, blob: Blob, readers: list[tuple[Step, str, int]]) -> None:
         self.blob = blob
-        self.copy = Blob(name=blob.name, place=blob.place)
-        self.readers = [(*reader, Blob(name=blob.name, place=blob.place)) for reader in readers]
+        self.copy = Blob(name=blob.name, device=blob.device)
+        self.readers = [(*reader, Blob(name=blob.name, device=blob.device)) for reader in readers]
 
     def run(self) -> None:
         self.copy.reshape(*self.blob.shape)
-        self.blob.place.ops.copy(self.blob.value, self.copy.value)
+        self.blob.device.ops.copy(self.blob.value, self.copy.value)
         for step, side, index, stand_in in self.readers:
             blobs = list(step.seen[side])
             stand_in.share_data(self.copy)

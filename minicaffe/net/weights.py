@@ -97,15 +97,15 @@ def share(net: Core, other: Core) -> None:
             _check_count(step, len(source.layer.blobs), where)
             for slot, owner in enumerate(source.layer.blobs):
                 _check_shape(step, slot, owner.shape, False, where)
-                owners[step.layer.blobs[slot].data_memory] = owner
+                owners[step.layer.blobs[slot].data_storage] = owner
 
-    repeat = owners and all(memory is owner.data_memory for memory, owner in owners.items())
+    repeat = owners and all(memory is owner.data_storage for memory, owner in owners.items())
     left = []
     for step in net.steps:
-        if any(blob.data_memory not in owners for blob in step.layer.blobs):
+        if any(blob.data_storage not in owners for blob in step.layer.blobs):
             left.append(step.name)
         for blob in step.layer.blobs:
-            blob.share_data(owners.get(blob.data_memory, blob))
+            blob.share_data(owners.get(blob.data_storage, blob))
     _mark_trained(net, _trained_blobs(other))
     if not repeat and (left := sorted(set(left).intersection(_lacking(net)))):
         logger.warning(
@@ -165,7 +165,7 @@ def _pair(
 
 
 def _all_shared(steps: list[Step]) -> bool:
-    return len({tuple(blob.data_memory for blob in step.layer.blobs) for step in steps}) == 1
+    return len({tuple(blob.data_storage for blob in step.layer.blobs) for step in steps}) == 1
 
 
 def _same_values(first: StoredLayer, second: StoredLayer) -> bool:
@@ -233,11 +233,11 @@ def _trained_blobs(net: Core) -> list[Blob]:
 
 def _mark_trained(net: Core, blobs: list[Blob]) -> None:
     """Note that these blobs hold weights, in whichever layers share them."""
-    filled = {blob.data_memory for blob in (*blobs, *_trained_blobs(net))}
+    filled = {blob.data_storage for blob in (*blobs, *_trained_blobs(net))}
     net.untrained.difference_update(
         index
         for index, layer in enumerate(net.layers)
-        if all(blob.data_memory in filled for blob in layer.blobs)
+        if all(blob.data_storage in filled for blob in layer.blobs)
     )
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from minicaffe import files
 from minicaffe.errors import NetError, format_shape, suggest
-from minicaffe.layers.base import Context
-from minicaffe.layers.forks.prior_box import box_sizes
+from minicaffe.layers.base import Context, Role
+from minicaffe.layers.detection.prior_box import box_sizes
 from minicaffe.layers.registry import type_problem
 from minicaffe.net import TEST, Net
 from minicaffe.net.definition import active_layers
@@ -58,7 +58,7 @@ class OpenCVNet:
         self._layers = [
             (index, step)
             for index, step in enumerate(net.steps)
-            if step.name in written and not step.layer.is_input
+            if step.name in written and step.role is not Role.INPUT
         ]
         self._inputs: dict[str, np.ndarray] = {}
         self._nanoseconds = 0

@@ -20,15 +20,15 @@ class Losses:
 
     def __init__(self, net: Net, size: int) -> None:
         self.net, self.size = net, size
-        self.place = place = net.context.place
+        self.device = device = net.context.device
         self.count = 0
-        self._window = Blob((size,), place=place)
+        self._window = Blob((size,), device=device)
         self._sum: Any = 0.0
-        self._device_sum, self._faults = Blob((1,), place=place), Blob((1,), place=place)
+        self._device_sum, self._faults = Blob((1,), device=device), Blob((1,), device=device)
 
     def add_pass(self, index: int, passes: int) -> None:
         """Count the forward pass just made, one of an iteration's. Refuse a non-finite loss."""
-        ops = self.place.ops
+        ops = self.device.ops
         if ops.on_host:
             terms = [(blob.value, weight / passes) for _, blob, weight in self.net.losses]
             ops.call(self._add_on_host, index, terms)
@@ -51,10 +51,10 @@ class Losses:
 
     def end_iteration(self) -> None:
         slot = self.count % self.size
-        if self.place.ops.on_host:
+        if self.device.ops.on_host:
             self._window.value[slot] = self._sum
         else:
-            self.place.ops.copy(self._sum, self._window.value[slot : slot + 1])
+            self.device.ops.copy(self._sum, self._window.value[slot : slot + 1])
         self.count += 1
 
     def recent(self) -> np.ndarray:

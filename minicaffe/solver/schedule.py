@@ -14,7 +14,7 @@ class Schedule:
     """Clear the diffs, add up the gradients of `iter_size` batches, and update."""
 
     def __init__(self, solver: "Solver") -> None:
-        self.solver, self.ops = solver, solver.context.place.ops
+        self.solver, self.ops = solver, solver.context.device.ops
         self.rate = self.ops.zeros(())
         net, passes = solver.net, solver.param.iter_size
         net.follow_mode()
@@ -43,7 +43,7 @@ class Schedule:
             # On the host, clearing a diff is left to the product that first writes it. A recording
             # must hold both, or neither.
             calls = [call._replace(replayable=False) for call in calls]
-        replayer = kind(solver.context.place, calls, net.steps)
+        replayer = kind(solver.context.device, calls, net.steps)
         self.run, self.check = replayer.run, replayer.check
 
     def _set_rate(self) -> None:

@@ -67,7 +67,7 @@ class Solver:
             )
         self.type = param.type = self.type or param.type
         settings.check(param, str(source or "The solver"))
-        undecided = context is None and workers is None and runtime.default_place.ops.on_host
+        undecided = context is None and workers is None and runtime.default_device.ops.on_host
         if undecided and settings.asks_for_gpu(param):
             runtime.set_device(param.device_id)
         self.context = context = replace(context or Context(), source=source)
@@ -212,7 +212,7 @@ class Solver:
     def _plan(self) -> None:
         """Work the iteration out anew if anything that it was built from has changed."""
         hooks = sum(map(len, self.net.hooks.values()))
-        basis = self.context.place.ops, len(self.callbacks), hooks, self.updater.basis()
+        basis = self.context.device.ops, len(self.callbacks), hooks, self.updater.basis()
         if self._schedule is None or basis != self._basis:
             self._schedule, self._basis = Schedule(self), basis
 

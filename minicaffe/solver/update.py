@@ -51,17 +51,17 @@ class Updater:
     def __init__(self, net: Net, param: Message) -> None:
         self.net, self.param = net, param
         self.rule = RULES[param.type]
-        self.place = place = net.context.place
+        self.device = device = net.context.device
         self._formula = _whole_update(self.rule.step)
         self._settings = [attrgetter(name) for name in self.rule.settings]
         common = "weight_decay regularization_type elastic_net_beta clip_gradients iter_size"
         self._fixed = attrgetter(*common.split(), *self.rule.settings)
         self.history = [
-            Blob(learnable.blob.shape, learnable.blob.name, place)
+            Blob(learnable.blob.shape, learnable.blob.name, device)
             for _ in self.rule.history
             for learnable in net.learnables
         ]
-        self._squares, self._scale, self._faults = (Blob((), place=place) for _ in range(3))
+        self._squares, self._scale, self._faults = (Blob((), device=device) for _ in range(3))
         self.plan()
         for _, history, _, _ in self._moving:
             net.context.claim(history[0].shape, len(history))
@@ -99,7 +99,7 @@ class Updater:
         limit, mean = self.param.clip_gradients, 1 / self.param.iter_size
         if limit < 0:
             return mean
-        ops, squares = self.place.ops, self._squares.value
+        ops, squares = self.device.ops, self._squares.value
         ops.fill(squares)
         for blob in (*(entry[0] for entry in self._moving), *self._frozen):
             ops.map(_square, blob.grad, sums=squares)
@@ -108,7 +108,7 @@ class Updater:
 
     def apply(self, rate: Any) -> None:
         """Move the weights, and leave the step in their diffs. `rate` may be a provider's array."""
-        param, ops, faults = self.param, self.place.ops, self._faults.value
+        param, ops, faults = self.param, self.device.ops, self._faults.value
         scale, settings = self.scale(), [get(param) for get in self._settings]
         l2, l1, kind = param.weight_decay, 0.0, param.regularization_type
         if kind != "L2":
@@ -123,4 +123,4 @@ class Updater:
 
     def forgive(self) -> None:
         """Forget a fault, so that training can go on from repaired weights."""
-        self.place.ops.fill(self._faults.value)
+        self.device.ops.fill(self._faults.value)

@@ -4,7 +4,7 @@ import pytest
 import minicaffe
 from minicaffe.cli import main
 from minicaffe.errors import ExportError
-from minicaffe.layers.common.relu import ReLU
+from minicaffe.layers.activation.relu import ReLU
 from minicaffe.layers.vision.pooling import Pooling
 from tests.export import nets
 from tests.export.nets import BODY, CLASSIFIER, build, dims, noise, run_onnx

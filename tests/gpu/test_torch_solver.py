@@ -13,7 +13,7 @@ from minicaffe.net.replay import CHECK_EVERY
 from minicaffe.ops import Ops
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.random import Random
-from minicaffe.runtime import Place
+from minicaffe.runtime import Device
 
 pytest.importorskip("torch")
 from minicaffe.ops.torch import TorchOps
@@ -78,7 +78,7 @@ layer {{ name: "loss" type: "SoftmaxWithLoss" bottom: "f" bottom: "label" top: "
 def solver_on(ops, settings="momentum: 0.9", source="inputs"):
     text = f"""net_param {{ {SOURCES[source]} {BODY} }} random_seed: 3 base_lr: 0.01
         lr_policy: "inv" gamma: 0.3 power: 1 weight_decay: 0.01 average_loss: 3 {settings}"""
-    solver = get_solver(text, context=Context(place=Place(ops), stream=Random()))
+    solver = get_solver(text, context=Context(device=Device(ops), stream=Random()))
     if source == "inputs":
         feed(solver, 6)
     return solver
@@ -94,7 +94,7 @@ def assert_same_training(train, *arguments):
     solvers = [solver_on(ops, *arguments) for ops in (device_ops(), CpuOps())]
     for solver in solvers:
         train(solver)
-    assert getattr(solvers[0].context.place.ops, "replays", 1)
+    assert getattr(solvers[0].context.device.ops, "replays", 1)
     assert solvers[0].smoothed_loss == pytest.approx(solvers[1].smoothed_loss, rel=1e-4)
     for found, expected in zip(*(solver.net.learnables for solver in solvers), strict=True):
         error = np.linalg.norm(found.blob.data - expected.blob.data)
@@ -156,12 +156,12 @@ def test_broken_weights_are_not_saved(tmp_path):
 
 
 def test_a_net_follows_a_change_of_mode():
-    place = Place(CpuOps())
-    net = Net(SOURCES["inputs"] + BODY, 0, context=Context(place=place))
+    device = Device(CpuOps())
+    net = Net(SOURCES["inputs"] + BODY, 0, context=Context(device=device))
     net.blobs["x"].data = np.random.default_rng(0).standard_normal((6, 3, 9, 9))
     losses = []
-    for ops in (place.ops, device_ops(), CpuOps()):
-        place.move_to(ops)
+    for ops in (device.ops, device_ops(), CpuOps()):
+        device.move_to(ops)
         losses.append(float(net.forward()["loss"]))
     assert losses == pytest.approx(losses[:1] * 3, rel=1e-5)
 

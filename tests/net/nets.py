@@ -6,7 +6,7 @@ from minicaffe import TRAIN, Net
 from minicaffe.layers import Context
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.random import Random
-from minicaffe.runtime import Place
+from minicaffe.runtime import Device
 
 INPUT = 'input: "x" input_shape { dim: [3, 4] } '
 
@@ -27,7 +27,7 @@ def squares(bottom, name="loss", more="loss_weight: 1"):
 
 
 def build(text, phase=TRAIN, **options):
-    context = Context(place=Place(CpuOps(np.float64)), stream=Random(1))
+    context = Context(device=Device(CpuOps(np.float64)), stream=Random(1))
     net = Net(INPUT + text, phase, context=context, **options)
     net.blobs["x"].data = np.random.default_rng(0).standard_normal((3, 4))
     return net

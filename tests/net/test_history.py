@@ -5,8 +5,8 @@ import pytest
 
 from minicaffe import get_solver, register_layer
 from minicaffe.layers import registry
-from minicaffe.layers.base import Builtin
-from minicaffe.layers.common.relu import ReLU
+from minicaffe.layers.activation.relu import ReLU
+from minicaffe.layers.base import OpsLayer
 from minicaffe.layers.pointwise import Pointwise
 from tests.net.nets import build, dense, layer
 
@@ -92,7 +92,7 @@ def test_a_users_operands_are_asked_for_on_every_pass(register):
 
 def test_a_users_subclass_may_use_numpy_on_value(register):
     @register
-    class Twice(Builtin):
+    class Twice(OpsLayer):
         def reshape(self, bottom, top):
             top[0].reshape(*bottom[0].shape)
 

@@ -157,10 +157,10 @@ def test_views_stay_live_and_edited_weights_count():
 
 def test_a_borrowed_array_is_never_written_to():
     net, source = build(layer("relu", "ReLU", "x", "x")), -np.ones((3, 4))
-    net.blobs["x"].borrow(source)
+    net.blobs["x"].bind(source)
     assert not net.forward()["x"].any()
     blob = Blob()
-    blob.borrow(source)
+    blob.bind(source)
     blob.data[...] = 7
     assert (source == -1).all()
 
@@ -231,11 +231,11 @@ def test_another_types_block_is_reported(caplog):
 def test_recorded_passes_follow_lent_batches_and_survive_partial_ones():
     text = dense("fc", "x") + IN_PLACE["chain"] + squares("fc")
     recorded, plain = build(text), build(text)
-    plain.context.place.ops.record = lambda work, loans: None
+    plain.context.device.ops.record = lambda work, loans: None
     batches = np.random.default_rng(0).standard_normal((30, 5, 4))
     for net in (recorded, plain):
         for turn, batch in enumerate(batches):
-            net.blobs["x"].borrow(batch)
+            net.blobs["x"].bind(batch)
             if turn == 12:
                 net.forward(end="BatchNorm")
             if turn == 20:

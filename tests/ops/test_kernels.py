@@ -5,8 +5,11 @@ from math import inf
 import numpy as np
 import pytest
 
+import minicaffe
 from minicaffe.ops import Window, formula
-from minicaffe.ops.cpu import CpuOps, convolution, team, winograd
+from minicaffe.ops.cpu import CpuOps
+from minicaffe.ops.cpu.conv import choose as convolution
+from minicaffe.ops.cpu.conv import winograd
 from tests.ops import plain
 
 ops = CpuOps()
@@ -15,10 +18,10 @@ GUARD = 12345.0
 
 @pytest.fixture(params=[1, 3], autouse=True)
 def threads(request):
-    before = team.get_num_threads()
-    team.set_num_threads(request.param)
+    before = minicaffe.get_num_threads()
+    minicaffe.set_num_threads(request.param)
     yield
-    team.set_num_threads(before)
+    minicaffe.set_num_threads(before)
 
 
 class Arrays:

@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from minicaffe import Net
-from minicaffe.ops.cpu import compiler, machine
+from minicaffe import Net, system
+from minicaffe.ops.cpu.jit import compiler
 
 NET = """
 input: "x" input_shape { dim: [4, 16, 30, 30] } force_backward: true
@@ -90,9 +90,9 @@ def test_new_input_sizes_compile_nothing():
 @pytest.mark.parametrize(("ration", "expected"), [("50000 100000", 1), ("max 100000", 8)])
 def test_a_container_rations_the_threads(tmp_path, monkeypatch, ration, expected):
     (tmp_path / "cpu.max").write_text(ration)
-    monkeypatch.setattr(machine, "CGROUP", tmp_path)
+    monkeypatch.setattr(system, "CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert machine.allowed_cpus() == expected
+    assert system.allowed_cpus() == expected
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")

@@ -12,7 +12,7 @@ from minicaffe.cli import main
 from minicaffe.layers.base import Context
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.random import Random
-from minicaffe.runtime import Place
+from minicaffe.runtime import Device
 from minicaffe.schema import read_weights
 
 ROWS = 50
@@ -77,7 +77,7 @@ def provider(name):
 
 
 def context(name="cpu"):
-    return Context(place=Place(provider(name)), stream=Random())
+    return Context(device=Device(provider(name)), stream=Random())
 
 
 on_each_provider = pytest.mark.parametrize("ops", ["cpu", "torch"])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import TRAIN, Blobs, Builtin, require
+from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
@@ -16,7 +16,7 @@ def _masked(x: Any, mask: Any, scale: Any) -> Any:
 
 
 @register_layer("Dropout")
-class Dropout(Builtin):
+class Dropout(OpsLayer):
     """In TRAIN, zeroes values with probability r = `dropout_ratio` and divides the rest by 1 − r.
 
     In TEST it copies, unless `sample_weights_test` asks for masks there too. With
@@ -26,7 +26,7 @@ class Dropout(Builtin):
 
     in_place = True
     backward_reads = ()
-    reads = ("dropout_param",)
+    param_blocks = ("dropout_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
@@ -60,7 +60,7 @@ class Dropout(Builtin):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if self.samples:
             self.context.random.bernoulli(self.drawn, self.keep)
-            self.mask.borrow(self.drawn)
+            self.mask.bind(self.drawn)
         if not self.idle:
             self.apply(bottom[0].value, top[0].value)
 

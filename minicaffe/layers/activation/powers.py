@@ -25,7 +25,7 @@ class _OfAffine(Pointwise):
 class Exp(_OfAffine):
     """y = base^(shift + scale·x). The default base, −1, stands for e."""
 
-    reads = ("exp_param",)
+    param_blocks = ("exp_param",)
     gradient_from_output = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -45,7 +45,7 @@ class Exp(_OfAffine):
 class Log(_OfAffine):
     """y = the logarithm of shift + scale·x to `base`. The default base, −1, stands for e."""
 
-    reads = ("log_param",)
+    param_blocks = ("log_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         rate = _log_of(self.settings.base)
@@ -88,7 +88,7 @@ _ANY_POWER = _power_formulas(power, lambda u, p: p * power(u, p - 1))
 class Power(_OfAffine):
     """y = (shift + scale·x)^power. The defaults make it a copy."""
 
-    reads = ("power_param",)
+    param_blocks = ("power_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any
 
-from minicaffe.layers.base import Blobs, Builtin
+from minicaffe.layers.base import Blobs, OpsLayer
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array, Ops
@@ -54,12 +54,12 @@ class Exponentials:
 
 
 @register_layer("Softmax")
-class Softmax(Builtin):
+class Softmax(OpsLayer):
     """y = exp(x) / Σ exp(x), summing along `axis` (1) alone."""
 
     in_place = True
     backward_reads = ("top",)
-    reads = ("softmax_param",)
+    param_blocks = ("softmax_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self.softmax = Exponentials(self.ops, bottom[0].around(self.settings.axis))

@@ -1,1 +1,1 @@
-"""The layers that nearly every net has: inputs, splits, products, sums and scalings."""
+"""The layers that nearly every net has: inputs, splits, products and sums."""

@@ -4,7 +4,7 @@ from functools import cache, reduce
 from math import prod
 from typing import Any
 
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import Formula, maximum, where
@@ -53,13 +53,13 @@ def _backward(operation: int, wanted: tuple[int, ...]) -> Formula:
 
 
 @register_layer("Eltwise")
-class Eltwise(Builtin):
+class Eltwise(OpsLayer):
     """Combines bottoms of one shape. `coeff` weighs the terms of a SUM."""
 
     bottom_count = (2, 256)
     in_place = True
     rectifies = True
-    reads = ("eltwise_param",)
+    param_blocks = ("eltwise_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.operation: int = self.settings.operation
@@ -86,7 +86,7 @@ class Eltwise(Builtin):
         self.ops.map(formula, *[blob.value for blob in bottom], *self.coeffs, out=top[0].value)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
-        passed = [i for i in self.passes_diff if bottom[i].diff_memory is top[0].diff_memory]
+        passed = [i for i in self.passes_diff if bottom[i].diff_storage is top[0].diff_storage]
         if wanted := tuple(i for i, flag in enumerate(propagate_down) if flag and i not in passed):
             operands = self.coeffs or [blob.value for blob in bottom]
             diffs = tuple(bottom[i].grad for i in wanted)

@@ -4,7 +4,7 @@ from math import prod
 from typing import Any
 
 from minicaffe.errors import NetError
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import add, identity, maximum
@@ -15,7 +15,7 @@ def _add_and_rectify(y: Any, bias: Any) -> Any:
 
 
 @register_layer("InnerProduct")
-class InnerProduct(Builtin):
+class InnerProduct(OpsLayer):
     """y = x·Wᵀ + b, with the bottom flattened from `axis` on into K values.
 
     W is (num_output, K), or (K, num_output) with `transpose`; b is (num_output,).
@@ -23,7 +23,7 @@ class InnerProduct(Builtin):
 
     backward_reads = ("bottom",)
     rectifies = True
-    reads = ("inner_product_param",)
+    param_blocks = ("inner_product_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

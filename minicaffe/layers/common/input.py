@@ -1,18 +1,18 @@
 """Input: blobs that the user fills."""
 
-from minicaffe.layers.base import Blobs, Builtin, require
+from minicaffe.layers.base import Blobs, OpsLayer, Role, require
 from minicaffe.layers.registry import register_layer
 
 
 @register_layer("Input")
-class Input(Builtin):
+class Input(OpsLayer):
     """Tops of the given shapes: one for all, one each, or none until the user reshapes them."""
 
     bottom_count = (0, 0)
     top_count = (1, None)
-    is_input = True
+    role = Role.INPUT
     backward_reads = ()
-    reads = ("input_param",)
+    param_blocks = ("input_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         shapes = self.settings.shape

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from minicaffe.layers.base import Blobs, Builtin
+from minicaffe.layers.base import Blobs, OpsLayer
 from minicaffe.layers.registry import register_layer
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ def _total(first: Any, *others: Any) -> Any:
 
 
 @register_layer("Split")
-class Split(Builtin):
+class Split(OpsLayer):
     """The tops share the bottom's data and own their diffs, which backward sums."""
 
     top_count = (1, None)

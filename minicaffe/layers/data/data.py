@@ -16,7 +16,7 @@ class Data(ImageSource):
     The folder's contents decide the backend. `rand_skip` is ignored, as in Caffe.
     """
 
-    reads = ("data_param", "transform_param")
+    param_blocks = ("data_param", "transform_param")
     _database: Database | None = None
 
     @property

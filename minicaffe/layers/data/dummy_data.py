@@ -22,7 +22,7 @@ class DummyData(Source):
     """Random fillers draw again at every forward, from the net's stream. Constants are filled
     once, as in Caffe, so what a script or an in-place layer writes there stays."""
 
-    reads = ("dummy_data_param",)
+    param_blocks = ("dummy_data_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

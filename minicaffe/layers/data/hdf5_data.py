@@ -20,7 +20,7 @@ class HDF5Data(Source):
     """Each top reads the array of its name from `source`: an HDF5 file, an .npz file, or a list
     of those. A `transform_param`, which Caffe refuses here, applies to the first top."""
 
-    reads = ("hdf5_data_param", "transform_param")
+    param_blocks = ("hdf5_data_param", "transform_param")
     _rows: Rows | None = None
 
     @property

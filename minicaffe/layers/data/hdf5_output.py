@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from minicaffe.data.hdf5_writer import GrowingFile
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.registry import register_layer
 
 
 @register_layer("HDF5Output")
-class HDF5Output(Builtin):
+class HDF5Output(OpsLayer):
     """Writes its bottoms as "data" and "label", with at least 4 axes. The first forward makes
     the file and each further one adds rows, where Caffe would abort."""
 
@@ -16,7 +16,7 @@ class HDF5Output(Builtin):
     top_count = (0, 0)
     replayable = False
     backward_reads = ()
-    reads = ("hdf5_output_param",)
+    param_blocks = ("hdf5_output_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         require(self.settings.file_name, "hdf5_output_param needs a file_name")

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 class ImageData(ImageSource):
     """Each line has a file name and its labels. The labels are (N,), or (N, K) for K a line."""
 
-    reads = ("image_data_param", "transform_param")
+    param_blocks = ("image_data_param", "transform_param")
     _images: ListedImages | None = None
 
     @property

@@ -29,7 +29,7 @@ class ImageSource(Source):
         for name in filter(self.settings.HasField, self.obsolete):
             logger.warning(
                 'Layer "%s": %s in %s is ignored, as in Caffe. It belongs in transform_param.',
-                *(self.layer_param.name, name, self.reads[0]),
+                *(self.layer_param.name, name, self.param_blocks[0]),
             )
         self.transform = self.read_transform()
         self.draw_seed(self.transform.draws)

@@ -21,7 +21,7 @@ class MemoryData(Source):
     not copied. As in Caffe, the labels are (N,) at first and (N, 1, 1, 1) after a forward."""
 
     top_count = (2, 2)
-    reads = ("memory_data_param", "transform_param")
+    param_blocks = ("memory_data_param", "transform_param")
     _arrays: tuple[np.ndarray, ...] = ()
 
     @property

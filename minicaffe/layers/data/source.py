@@ -7,12 +7,12 @@ import numpy as np
 
 from minicaffe.data.transform import Transform
 from minicaffe.errors import FileError, NetError, SolverError
-from minicaffe.layers.base import TRAIN, Blobs, Builtin, require
+from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Role, require
 from minicaffe.ops import Shape
 from minicaffe.schema import read_blob
 
 
-class Source(Builtin):
+class Source(OpsLayer):
     """A layer with no bottoms that serves full batches, wrapping round at the end of its data.
 
     A batch is a function of `seeds` and `position` alone. So those are the whole state, however
@@ -20,6 +20,7 @@ class Source(Builtin):
     takes records r, r + world, ... of the records that one worker would see.
     """
 
+    role = Role.SOURCE
     bottom_count = (0, 0)
     top_count: tuple[int, int | None] = (1, None)
     replayable = False
@@ -38,7 +39,7 @@ class Source(Builtin):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.batch_size = self.settings.batch_size
-        require(self.batch_size > 0, f"{self.reads[0]} needs a batch_size of at least 1")
+        require(self.batch_size > 0, f"{self.param_blocks[0]} needs a batch_size of at least 1")
         shared = self.phase == TRAIN
         self.rank, self.world = (self.context.rank, self.context.world) if shared else (0, 1)
         try:
@@ -81,7 +82,7 @@ class Source(Builtin):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for blob, array in zip(top, self.batch(), strict=False):
-            blob.borrow(array)
+            blob.bind(array)
         self.position += self.batch_size * self.world
 
     def rewind(self) -> None:
@@ -106,7 +107,7 @@ class Source(Builtin):
             self.restart()
 
     def source(self) -> Path:
-        require(self.settings.source, f"{self.reads[0]} needs a source")
+        require(self.settings.source, f"{self.param_blocks[0]} needs a source")
         return self.resolve_path(self.settings.source)
 
     @property

@@ -19,7 +19,7 @@ class WindowData(ImageSource):
     `context_pad` pixels of its surroundings. As in Caffe, the scale is this layer's own field."""
 
     top_count = (2, 2)
-    reads = ("window_data_param", "transform_param")
+    param_blocks = ("window_data_param", "transform_param")
     obsolete = ("mean_file", "crop_size", "mirror")
 
     def open(self, tops: int) -> list[Shape]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from minicaffe.blob import Blob
-from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.base import Blobs, Role, describe, require
 from minicaffe.layers.indices import bad_index
 from minicaffe.layers.loss.base import ClassLoss, ignored_label, pick_score
 from minicaffe.layers.registry import register_layer
@@ -39,9 +39,9 @@ class Accuracy(ClassLoss):
 
     top_count = (1, 2)
     backward_reads = ()
-    is_loss = False
-    label_bottoms = (0, 1)
-    reads = ("accuracy_param",)
+    role = Role.METRIC
+    no_gradient_bottoms = (0, 1)
+    param_blocks = ("accuracy_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.ignore, self.top_k = ignored_label(self.settings), float(self.settings.top_k)

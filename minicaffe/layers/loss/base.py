@@ -7,7 +7,7 @@ import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.errors import DataError, NetError, NumericError
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Role, describe, require
 from minicaffe.layers.indices import first_bad_index, first_marked
 from minicaffe.ops import Array
 from minicaffe.ops.formula import maximum, where
@@ -34,7 +34,7 @@ def _divided(total: Any, divisor: Any) -> Any:
     return total / maximum(divisor, 1), 1 / maximum(divisor, 1)
 
 
-class Loss(Builtin):
+class Loss(OpsLayer):
     """A sum of costs, divided by `divisor`, as a blob with no axes.
 
     Subclasses write `measure`, which adds to `total` and `faults`, and to `valid` if that is the
@@ -43,8 +43,8 @@ class Loss(Builtin):
 
     bottom_count: tuple[int, int | None] = (2, 2)
     backward_reads: tuple[str, ...] = ("bottom",)
-    is_loss = True
-    label_bottoms: tuple[int, ...] = (1,)
+    role = Role.LOSS
+    no_gradient_bottoms: tuple[int, ...] = (1,)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         require(bottom[0].shape, f"bottom {describe(bottom[0])} needs an axis of samples")
@@ -93,7 +93,7 @@ class Loss(Builtin):
         """Find on the host what `measure` counted."""
         for index, blob in enumerate(bottom):
             if found := first_marked(blob, ~np.isfinite(blob.read())):
-                if index and index in self.label_bottoms:
+                if index and index in self.no_gradient_bottoms:
                     return DataError(f"the labels are not finite: found {found}; check the data")
                 return NumericError(
                     f"the scores are not finite: found {found}; look for such values in the "
@@ -138,7 +138,7 @@ class ClassLoss(Loss):
                 f"labels {describe(labels)} hold {labels.count} values{advice}"
             )
         require(
-            not self.is_loss or (labels.shape or (1,))[0] == scores.shape[0],
+            self.role is Role.METRIC or (labels.shape or (1,))[0] == scores.shape[0],
             f"{describe(scores)} and {describe(labels)} must have the same number of samples",
         )
         self.classes = float(classes)

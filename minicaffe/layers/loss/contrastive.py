@@ -37,8 +37,8 @@ class ContrastiveLoss(Loss):
     """
 
     bottom_count = (3, 3)
-    label_bottoms = (2,)
-    reads = ("contrastive_loss_param",)
+    no_gradient_bottoms = (2,)
+    param_blocks = ("contrastive_loss_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)

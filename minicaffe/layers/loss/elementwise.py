@@ -41,7 +41,7 @@ class SigmoidCrossEntropyLoss(Loss):
     Z follows `loss_param.normalization`, and is by default the batch size.
     """
 
-    reads = ("loss_param",)
+    param_blocks = ("loss_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)
@@ -80,7 +80,7 @@ def _difference(a: Any, b: Any, direction: Any, weight: Any, share: Any) -> Any:
 class EuclideanLoss(Loss):
     """Σ (a − b)² / 2N. Both bottoms have gradients."""
 
-    label_bottoms: tuple[int, ...] = ()
+    no_gradient_bottoms: tuple[int, ...] = ()
     cost: Any = staticmethod(_half_square)
     slope: Any = staticmethod(_difference)
 
@@ -123,8 +123,8 @@ class SmoothL1Loss(EuclideanLoss):
     """
 
     bottom_count = (2, 4)
-    label_bottoms = (2, 3)
-    reads = ("smooth_l1_loss_param",)
+    no_gradient_bottoms = (2, 3)
+    param_blocks = ("smooth_l1_loss_param",)
     cost = staticmethod(_smooth)
     slope = staticmethod(_smooth_gradient)
 

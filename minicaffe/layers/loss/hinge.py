@@ -45,7 +45,7 @@ class HingeLoss(ClassLoss):
     Scores N×C×H×W are C·H·W classes, and there is one label a sample.
     """
 
-    reads = ("hinge_loss_param",)
+    param_blocks = ("hinge_loss_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.power = _power(self)
@@ -80,7 +80,7 @@ class HingeLossMultiLabel(Loss):
     There is a label for every score. Those equal to `loss_param.ignore_label` cost nothing.
     """
 
-    reads = ("hinge_loss_param", "loss_param")
+    param_blocks = ("hinge_loss_param", "loss_param")
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.layer_param.loss_param

@@ -48,7 +48,7 @@ class SoftmaxWithLoss(ClassLoss):
     """
 
     top_count = (1, 2)
-    reads: tuple[str, ...] = ("softmax_param", "loss_param")
+    param_blocks: tuple[str, ...] = ("softmax_param", "loss_param")
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.ignore = ignored_label(self.layer_param.loss_param)
@@ -110,8 +110,8 @@ class InfogainLoss(SoftmaxWithLoss):
     """
 
     bottom_count = (2, 3)
-    label_bottoms = (1, 2)
-    reads = ("infogain_loss_param", "loss_param")
+    no_gradient_bottoms = (1, 2)
+    param_blocks = ("infogain_loss_param", "loss_param")
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
@@ -120,9 +120,9 @@ class InfogainLoss(SoftmaxWithLoss):
             source = self.settings.source
             require(source, "give the matrix H as a third bottom or as infogain_loss_param.source")
             classes = self.split(bottom[0])[1]
-            self.stored = Blob((classes, classes), source, self.context.place)
+            self.stored = Blob((classes, classes), source, self.context.device)
             if not self.context.dry:
-                self.stored.borrow(read_blob(self.resolve_path(source)))
+                self.stored.bind(read_blob(self.resolve_path(source)))
                 require(np.isfinite(self.stored.read()).all(), f'H in "{source}" is not finite')
 
     def matrix(self, bottom: Blobs) -> Blob:

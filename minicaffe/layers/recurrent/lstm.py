@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.recurrent.recurrent import Recurrent
 from minicaffe.layers.recurrent.sequence import Roles, Sequence, blocks_of
@@ -69,14 +69,14 @@ class LSTM(_LstmSteps, Recurrent):
 
 
 @register_layer("LSTMUnit")
-class LSTMUnit(Builtin):
+class LSTMUnit(OpsLayer):
     """One step of LSTM's cell. The bottoms are the old c (1, N, H), the sums (i, f, o, g) as
     (1, N, 4·H), and the flags (1, N). The tops are c and h."""
 
     bottom_count = (3, 3)
     top_count = (2, 2)
     backward_reads = ("bottom",)
-    label_bottoms = (2,)
+    no_gradient_bottoms = (2,)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.unwanted = [self.scratch_blob(), self.scratch_blob()]
@@ -125,8 +125,8 @@ class ForkLstm(_LstmSteps):
     """
 
     bottom_count = (1, 2)
-    label_bottoms = (1,)
-    reads = ("lstm_param",)
+    no_gradient_bottoms = (1,)
+    param_blocks = ("lstm_param",)
     roles = Roles(input=0, state=1, bias=2)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

@@ -23,7 +23,7 @@ class Recurrent(Sequence):
     may change. The blobs start W_x, bias, W_static if there is a static input, and W_h.
     """
 
-    reads = ("recurrent_param",)
+    param_blocks = ("recurrent_param",)
 
     def step_blobs(self) -> list[tuple[Shape, Message]]:
         """The shapes and fillers of the blobs from W_h on."""
@@ -43,7 +43,7 @@ class Recurrent(Sequence):
         )
         self.first_state = len(bottom) - exposed
         self.has_static = self.first_state == 3
-        self.label_bottoms = (1, *range(self.first_state, len(bottom)))
+        self.no_gradient_bottoms = (1, *range(self.first_state, len(bottom)))
         self.roles = Roles(input=0, bias=1, state=self.first_state)
         self.static = self.scratch_blob()
         self.widths = self._widths(bottom)
@@ -61,7 +61,7 @@ class Recurrent(Sequence):
     def _draw_for_later_steps(self) -> None:
         """Caffe fills a copy of these blobs for every step, which moves the random stream on."""
         drawn = [pair for pair in self.step_blobs() if pair[1].type != "constant"]
-        if drawn and not self.context.dry:
+        if drawn and self.context.fill:
             spare = [(np.empty(shape, np.float32), filler) for shape, filler in drawn]
             for array, filler in spare * (self.steps - 1):
                 fillers.fill(array, filler, self.context.random)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minicaffe.blob import Blob
-from minicaffe.layers.base import Blobs, Builtin
+from minicaffe.layers.base import Blobs, OpsLayer
 from minicaffe.layers.graph import Graph
 from minicaffe.ops import Array
 from minicaffe.ops.formula import add, identity, multiply
@@ -28,7 +28,7 @@ def blocks_of(sums: Array, count: int) -> list[Array]:
     return [sums[..., i * size : (i + 1) * size] for i in range(count)]
 
 
-class Sequence(Builtin):
+class Sequence(OpsLayer):
     """T steps of N streams, each with H outputs.
 
     Step t forms a = W_x·x[t] + bias + W_h·(flag[t]·h[t − 1]), cuts it into `gates` blocks of H,
@@ -63,17 +63,16 @@ class Sequence(Builtin):
         self.history.reshape(self.states, steps + 1, streams, self.outputs)  # what each step meets
         if self.state.shape != (self.states, streams, self.outputs):
             self.state.reshape(self.states, streams, self.outputs)
-            self.reset()
+            self.reset_state()
 
-    def reset(self) -> None:
-        """Forget the state that the last pass left."""
-        self.state.data_memory.clear()
+    def reset_state(self) -> None:
+        self.state.data_storage.clear()
 
     def saved_state(self) -> dict[str, np.ndarray]:
         return {"state": self.state.read().copy()} if self.carries_state else {}
 
     def restore_state(self, state: dict[str, np.ndarray]) -> None:
-        self.reset()
+        self.reset_state()
         if "state" in state and state["state"].shape == self.state.shape:
             self.state.data = state["state"]
         elif "state" in state:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import END, Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import identity, where
@@ -16,7 +16,7 @@ def _position(x: Any, peak: Any, index: Any) -> Any:
 
 
 @register_layer("ArgMax")
-class ArgMax(Builtin):
+class ArgMax(OpsLayer):
     """The indices of the `top_k` (1) largest values, best first. Ties go to the higher index.
 
     With `axis`, that axis shrinks to top_k, and `out_max_val` gives the values instead. Without,
@@ -25,8 +25,8 @@ class ArgMax(Builtin):
     """
 
     backward_reads = ()
-    label_bottoms = (0,)
-    reads = ("argmax_param",)
+    no_gradient_bottoms = (0,)
+    param_blocks = ("argmax_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.top_k: int = self.settings.top_k
@@ -62,7 +62,7 @@ class ArgMax(Builtin):
             ops.map(identity, x, peaks=peak)
             ops.map(_position, x, peak, self.index, peaks=position)
         else:
-            from minicaffe.ops.cpu.ranking import rank
+            from minicaffe.layers.shape.argmax_kernels import rank
 
             rank(bottom[0].read().reshape(self.viewed), *self.best.data)
         ops.copy(self.best.value[self.results].swapaxes(0, 1), top[0].value.reshape(self.laid_out))

@@ -47,7 +47,7 @@ class Concat(_Parts):
     """Joins bottoms along `axis` (1), the only one on which they may differ."""
 
     bottom_count = (1, None)
-    reads = ("concat_param",)
+    param_blocks = ("concat_param",)
     old_axis = "concat_dim"
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -87,7 +87,7 @@ class Slice(_Parts):
     """Cuts the bottom along `axis` (1) at each `slice_point`, or without any into equal parts."""
 
     top_count = (1, None)
-    reads = ("slice_param",)
+    param_blocks = ("slice_param",)
     old_axis = "slice_dim"
 
     def cuts(self, whole: Blob, parts: int) -> list[int]:

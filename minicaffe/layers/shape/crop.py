@@ -1,12 +1,12 @@
 """Crop: a window of one blob, as large as another."""
 
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 
 
 @register_layer("Crop")
-class Crop(Builtin):
+class Crop(OpsLayer):
     """Cuts the first bottom to the second's sizes on the axes from `axis` (2) on.
 
     The window starts at `offset`: 0 by default, one value for all those axes, or one for each.
@@ -14,8 +14,8 @@ class Crop(Builtin):
 
     bottom_count = (2, 2)
     backward_reads = ()
-    label_bottoms = (1,)
-    reads = ("crop_param",)
+    no_gradient_bottoms = (1,)
+    param_blocks = ("crop_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape, offsets = bottom[0].shape, list(self.settings.offset) or [0]

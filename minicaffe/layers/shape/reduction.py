@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any
 
-from minicaffe.layers.base import Blobs, Builtin
+from minicaffe.layers.base import Blobs, OpsLayer
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import identity, multiply, sign
@@ -22,11 +22,11 @@ _FORMULAS: dict[int, tuple[Any, Any]] = {
 
 
 @register_layer("Reduction")
-class Reduction(Builtin):
+class Reduction(OpsLayer):
     """`coeff` times the SUM, MEAN, ASUM (Σ|x|) or SUMSQ (Σx²) over `axis` (0) and all after it."""
 
     backward_reads = ("bottom",)
-    reads = ("reduction_param",)
+    param_blocks = ("reduction_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape, settings = bottom[0].shape, self.settings

@@ -3,13 +3,13 @@
 from math import prod
 
 from minicaffe.errors import format_shape
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
 
 
-class View(Builtin):
+class View(OpsLayer):
     """A layer that, if `aliases_bottom`, moves no data: writing to its top changes its bottom."""
 
     aliases_bottom = True
@@ -27,7 +27,7 @@ class View(Builtin):
         top[0].reshape(*shape)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
-        if propagate_down[0] and top[0].diff_memory is not bottom[0].diff_memory:
+        if propagate_down[0] and top[0].diff_storage is not bottom[0].diff_storage:
             self.ops.copy(top[0].grad.reshape(bottom[0].shape), bottom[0].grad)
 
 
@@ -38,7 +38,7 @@ class Reshape(View):
     There a 0 copies the bottom's size in the same position, and one −1 takes what is left.
     """
 
-    reads = ("reshape_param",)
+    param_blocks = ("reshape_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.dims = list(self.settings.shape.dim)
@@ -89,7 +89,7 @@ class Reshape(View):
 class Flatten(View):
     """Merges the axes from `axis` (1) to `end_axis` (the last) into one."""
 
-    reads = ("flatten_param",)
+    param_blocks = ("flatten_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         old, settings = bottom[0].shape, self.settings

@@ -6,7 +6,7 @@ import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.errors import DataError
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.indices import bad_index, first_bad_index
 from minicaffe.layers.registry import register_layer
@@ -25,7 +25,7 @@ def _row(indices: Blob) -> Array:
     return indices.value.reshape(1, indices.count)
 
 
-class _Indexed(Builtin):
+class _Indexed(OpsLayer):
     """A layer that takes row numbers from a bottom."""
 
     backward_reads = ("bottom",)
@@ -53,8 +53,8 @@ class Embed(_Indexed):
     W is (input_dim, num_output), and b is (num_output,).
     """
 
-    label_bottoms = (0,)
-    reads = ("embed_param",)
+    no_gradient_bottoms = (0,)
+    param_blocks = ("embed_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
@@ -92,7 +92,7 @@ class BatchReindex(_Indexed):
     """y[i] = x[index[i]]: the samples of the first bottom, in the order that the second gives."""
 
     bottom_count = (2, 2)
-    label_bottoms = (1,)
+    no_gradient_bottoms = (1,)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)
@@ -114,7 +114,7 @@ class BatchReindex(_Indexed):
 
 
 @register_layer("Filter")
-class Filter(Builtin):
+class Filter(OpsLayer):
     """Passes on, from each bottom, the samples for which the last bottom is not 0.
 
     The tops' batch size thus changes from pass to pass. It is the full one after set-up.
@@ -132,7 +132,7 @@ class Filter(Builtin):
             f"expected {len(bottom) - 1} top(s), one for each bottom but the selector; "
             f"found {len(top)}",
         )
-        self.label_bottoms = (len(top),)
+        self.no_gradient_bottoms = (len(top),)
         self.kept = self.scratch_blob()
         self.built = False
 
@@ -144,9 +144,7 @@ class Filter(Builtin):
                 f"selector {describe(selector)} must hold one value for each sample of "
                 f"{describe(blob)}",
             )
-        self.kept.borrow(
-            np.flatnonzero(selector.read()) if self.built else np.arange(selector.count)
-        )
+        self.kept.bind(np.flatnonzero(selector.read()) if self.built else np.arange(selector.count))
         self.built = True
         for source, blob in zip(sources, top, strict=True):
             blob.reshape(self.kept.count, *source.shape[1:])

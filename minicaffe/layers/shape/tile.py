@@ -1,17 +1,17 @@
 """Tile."""
 
-from minicaffe.layers.base import Blobs, Builtin, require
+from minicaffe.layers.base import Blobs, OpsLayer, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import identity
 
 
 @register_layer("Tile")
-class Tile(Builtin):
+class Tile(OpsLayer):
     """Joins `tiles` copies of the bottom along `axis` (1), as `np.tile` does."""
 
     backward_reads = ()
-    reads = ("tile_param",)
+    param_blocks = ("tile_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         tiles, axis = self.settings.tiles, bottom[0].axis(self.settings.axis)

@@ -4,7 +4,7 @@ from math import prod
 
 from minicaffe.blob import Blob
 from minicaffe.errors import NetError
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import (
@@ -21,7 +21,7 @@ from minicaffe.ops.formula import add, identity
 
 
 @register_layer("Convolution")
-class Convolution(Builtin):
+class Convolution(OpsLayer):
     """Cross-correlation over any number of spatial axes, which follow the channel `axis`.
 
     The weights are (num_output, C/group, *kernel) and the bias is (num_output,). Several
@@ -32,7 +32,7 @@ class Convolution(Builtin):
     top_count = (1, None)
     backward_reads = ("bottom",)
     rectifies = True
-    reads = ("convolution_param",)
+    param_blocks = ("convolution_param",)
 
     def outputs_and_groups(self) -> tuple[int, int]:
         return self.settings.num_output, self.settings.group

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, Builtin, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import (
@@ -18,11 +18,11 @@ from minicaffe.layers.vision.window import (
 
 
 @register_layer("Im2col")
-class Im2col(Builtin):
+class Im2col(OpsLayer):
     """(N, C, *size) becomes (N, C·taps, *outputs), with zeros for the padding."""
 
     backward_reads = ()
-    reads = ("convolution_param",)
+    param_blocks = ("convolution_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.axis = bottom[0].axis(self.settings.axis)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minicaffe.errors import ExportError, format_shape
-from minicaffe.layers.base import TRAIN, Blobs, Builtin, describe, require
+from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_fit, check_indexable, read_window, window_indices
@@ -49,7 +49,7 @@ def _ratio_gradient(x: Any, through_squares: Any, through_total: Any) -> Any:
 
 
 @register_layer("Pooling")
-class Pooling(Builtin):
+class Pooling(OpsLayer):
     """The maximum or mean of each window of an N×C×H×W bottom. Sizes round up by default.
 
     A second top takes MAX's positions, h·W + w. STOCHASTIC picks a value with a probability
@@ -58,7 +58,7 @@ class Pooling(Builtin):
     """
 
     top_count = (1, 2)
-    reads = ("pooling_param",)
+    param_blocks = ("pooling_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from minicaffe.errors import ExportError
-from minicaffe.layers.base import TRAIN, Blobs, Builtin, describe, require
+from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.pooling import MAX, STOCHASTIC, Pooling, expectation
@@ -14,13 +14,13 @@ from minicaffe.schema import pb
 
 
 @register_layer("SPP")
-class SPP(Builtin):
+class SPP(OpsLayer):
     """Spatial pyramid pooling: level l pools into 2^l × 2^l bins; levels are flattened and joined.
 
     A pyramid of height 1 keeps its four axes.
     """
 
-    reads = ("spp_param",)
+    param_blocks = ("spp_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         height = self.settings.pyramid_height

@@ -5,10 +5,11 @@ from math import prod
 import numpy as np
 
 from minicaffe.ops.base import Ops, Shape
-from minicaffe.ops.cpu import convolution, elementwise, indexing, planes, tape
+from minicaffe.ops.cpu import elementwise, indexing, planes, tape
 from minicaffe.ops.cpu import lrn as normalisation
-from minicaffe.ops.cpu import matmul as products
-from minicaffe.ops.cpu.arrays import aligned_zeros
+from minicaffe.ops.cpu.conv import choose as convolution
+from minicaffe.ops.cpu.matmul import choose as products
+from minicaffe.system import aligned_zeros
 
 
 class CpuOps(Ops):

@@ -2,21 +2,10 @@
 
 import threading
 from math import prod
-from typing import Any
 
 import numpy as np
 
-from minicaffe.ops.cpu.machine import memory_limit
-
-_LINE = 64
-
-
-def aligned_zeros(count: int, dtype: Any) -> np.ndarray:
-    """A flat array that starts on a cache line."""
-    size = count * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _LINE, np.uint8)
-    start = -raw.ctypes.data % _LINE
-    return raw[start : start + size].view(dtype)
+from minicaffe.system import aligned_zeros, memory_limit
 
 
 class Workspace(threading.local):

@@ -13,7 +13,18 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from minicaffe.ops.cpu.simd import I32, I64, Pointer, Value, Variable, call, either, loop, now, when
+from minicaffe.ops.cpu.jit.simd import (
+    I32,
+    I64,
+    Pointer,
+    Value,
+    Variable,
+    call,
+    either,
+    loop,
+    now,
+    when,
+)
 from minicaffe.ops.cpu.team import BUSY, DONE, FRAME, JOB, LEFT, SIZE, TASKS
 
 _JOB = ir.FunctionType(ir.VoidType(), [I64, I64, I64])  # frame, task, worker

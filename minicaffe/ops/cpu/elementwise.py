@@ -9,8 +9,8 @@ import numpy as np
 
 from minicaffe.ops.broadcast import Axis, merged_axes
 from minicaffe.ops.cpu import tape
-from minicaffe.ops.cpu.compiler import Launch
-from minicaffe.ops.cpu.simd import (
+from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
     Value,
@@ -26,8 +26,8 @@ from minicaffe.ops.cpu.simd import (
     vectors,
     when,
 )
+from minicaffe.ops.cpu.matmul.tile import ceil_div
 from minicaffe.ops.cpu.team import planned, threads_for
-from minicaffe.ops.cpu.tiles import ceil_div
 from minicaffe.ops.formula import Formula, Program, add, identity, maximum, trace, where
 
 _LOOPS = 4  # nested in the kernel; the innermost is vectorised

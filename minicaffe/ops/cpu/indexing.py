@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from minicaffe.ops.cpu import tape
-from minicaffe.ops.cpu.compiler import Launch
-from minicaffe.ops.cpu.simd import Int, Pointer, either, loop, vectors
+from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.simd import Int, Pointer, either, loop, vectors
+from minicaffe.ops.cpu.matmul.tile import task_ranges
 from minicaffe.ops.cpu.team import planned, threads_for
-from minicaffe.ops.cpu.tiles import task_ranges
 
 
 class _Plan(NamedTuple):

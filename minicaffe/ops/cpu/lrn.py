@@ -8,8 +8,8 @@ import numpy as np
 
 from minicaffe.ops.base import Shape
 from minicaffe.ops.cpu import tape
-from minicaffe.ops.cpu.compiler import Launch
-from minicaffe.ops.cpu.simd import (
+from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
     Real,
@@ -21,8 +21,8 @@ from minicaffe.ops.cpu.simd import (
     splat,
     vectors,
 )
+from minicaffe.ops.cpu.matmul.tile import ceil_div, round_up
 from minicaffe.ops.cpu.team import planned, threads_for
-from minicaffe.ops.cpu.tiles import ceil_div, round_up
 from minicaffe.ops.formula import exp, log, maximum, minimum
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from minicaffe.ops.base import Shape, Window
 from minicaffe.ops.cpu import elementwise, tape
-from minicaffe.ops.cpu.compiler import Launch
-from minicaffe.ops.cpu.direct import summed_into
+from minicaffe.ops.cpu.conv.direct import summed_into
 from minicaffe.ops.cpu.geometry import extended, geometry, offsets
-from minicaffe.ops.cpu.simd import (
+from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
     Real,
@@ -30,8 +30,8 @@ from minicaffe.ops.cpu.simd import (
     splat,
     store_columns,
 )
+from minicaffe.ops.cpu.matmul.tile import ceil_div, round_up, task_ranges, tile_rows
 from minicaffe.ops.cpu.team import divide, planned
-from minicaffe.ops.cpu.tiles import ceil_div, round_up, task_ranges, tile_rows
 from minicaffe.ops.formula import identity, maximum, minimum, multiply, where
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.ops.cpu.compiler import Launch
+from minicaffe.ops.cpu.jit.compiler import Launch
 
 
 class _Recording(threading.local):

@@ -14,15 +14,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minicaffe.errors import MinicaffeError
-from minicaffe.ops.cpu.arrays import aligned_zeros
-from minicaffe.ops.cpu.machine import allowed_cpus
+from minicaffe.system import aligned_zeros, get_num_threads
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Words of the notice board. Those that different threads write lie on different cache lines.
 SIZE, BUSY, LEFT, JOB, FRAME, TASKS, DONE = 0, 1, 16, 17, 18, 19, 32
-MAX_THREADS = 1024
 
 
 class Team:
@@ -62,32 +59,13 @@ class Team:
                 thread.join(1)
 
 
-def _allowed() -> int:
-    setting = os.environ.get("MINICAFFE_THREADS")
-    if setting:
-        return _checked(int(setting) if setting.strip().isdecimal() else setting)
-    return allowed_cpus()
-
-
-def _checked(count: Any) -> int:
-    if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_THREADS:
-        raise MinicaffeError(f"the thread count must be from 1 to {MAX_THREADS}, not {count!r}")
-    return int(count)
-
-
-current = Team(_allowed())
+current = Team(get_num_threads())
 _plans: list[Any] = []
 
 
-def get_num_threads() -> int:
-    """The threads that kernels use: MINICAFFE_THREADS, or the CPUs this process may run on."""
-    return current.size
-
-
-def set_num_threads(count: int) -> None:
-    """Change the number of threads. NumPy's own BLAS threads are not involved."""
+def follow_count() -> None:
     global current
-    old, current = current, Team(_checked(count))
+    old, current = current, Team(get_num_threads())
     old.dismiss()
     for plans in _plans:
         plans.cache_clear()
@@ -112,6 +90,8 @@ def planned(function: F) -> F:
 
 def threads_for(cycles: float) -> int:
     """How many threads are worth using for work of about this many processor cycles."""
+    if current.size != get_num_threads():
+        follow_count()
     return int(max(1, min(current.size, cycles // 4000)))
 
 

@@ -1,0 +1,77 @@
+"""ReLU and PReLU."""
+
+from typing import Any
+
+from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.graph import Graph
+from minicaffe.layers.pointwise import Pointwise
+from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Array
+from minicaffe.ops.formula import maximum, minimum, where
+from minicaffe.schema import pb
+
+
+def _leaky(x: Any, slope: Any) -> Any:
+    return maximum(x, 0) + slope * minimum(x, 0)
+
+
+@register_layer("ReLU")
+class ReLU(Pointwise):
+    """y = x where x > 0, and negative_slope·x elsewhere."""
+
+    param_blocks = ("relu_param",)
+    formula = staticmethod(_leaky)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.slope: float = self.settings.negative_slope
+        self.gradient_from_output = self.slope >= 0  # y then has the sign of x
+        self.is_rectifier = self.slope == 0
+
+    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+        return (self.slope,)
+
+    @staticmethod
+    def gradient(dy: Any, x: Any, y: Any, slope: Any) -> Any:
+        return where(x > 0, dy, dy * slope)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        if self.is_rectifier:
+            return [graph.node("Relu", inputs[0])]
+        return [graph.node("LeakyRelu", inputs[0], alpha=self.slope)]
+
+
+@register_layer("PReLU")
+class PReLU(Pointwise):
+    """A ReLU whose negative slope is learned: one a channel, or one if `channel_shared`."""
+
+    param_blocks = ("prelu_param",)
+    formula = staticmethod(_leaky)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        settings = self.settings
+        shape = () if settings.channel_shared else (bottom[0].around(1)[1],)
+        filler = settings.filler if settings.HasField("filler") else pb.FillerParameter(value=0.25)
+        self.blobs.add_blob(*shape, filler=filler)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        slopes = self.blobs[0].count
+        require(
+            self.settings.channel_shared or bottom[0].around(1)[1] == slopes,
+            f"it has slopes for {slopes} channels, and the bottom is {describe(bottom[0])}",
+        )
+        self.lined_up = (slopes,) + (1,) * (len(bottom[0].shape) - 2)
+        super().reshape(bottom, top)
+
+    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+        return (self.blobs[0].value.reshape(self.lined_up),)
+
+    def totals(self, bottom: Blobs, propagate_down: list[bool]) -> tuple[Array, ...]:
+        learns = self.param_propagate_down[0]
+        return (self.blobs[0].grad.reshape(self.lined_up) if learns else None,)
+
+    @staticmethod
+    def gradient(dy: Any, x: Any, y: Any, slope: Any) -> Any:
+        return where(x > 0, dy, dy * slope), dy * minimum(x, 0)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        return [graph.node("PRelu", inputs[0], *self.operands(bottom))]

@@ -1,0 +1,1 @@
+"""The layers of object detectors: priors, boxes and regions."""

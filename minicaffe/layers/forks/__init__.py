@@ -1,1 +1,0 @@
-"""Layers that public models take from forks of Caffe."""

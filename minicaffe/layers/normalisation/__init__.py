@@ -1,0 +1,1 @@
+"""Layers that standardise or rescale their input."""

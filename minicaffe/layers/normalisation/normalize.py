@@ -1,0 +1,87 @@
+"""Normalize: SSD's L2 normalisation with a learned gain."""
+
+from typing import Any
+
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.graph import Graph
+from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Array
+from minicaffe.ops.formula import sqrt
+from minicaffe.schema import pb
+
+
+def _square(x: Any) -> Any:
+    return x * x
+
+
+def _inverse_norm(squares: Any, eps: Any) -> Any:
+    return 1 / sqrt(squares + eps)
+
+
+def _product(a: Any, b: Any, c: Any) -> Any:
+    return a * b * c
+
+
+def _gradient(dy: Any, x: Any, inverse: Any, gain: Any, along: Any) -> Any:
+    return (dy * gain - (x * inverse) * (along * inverse)) * inverse
+
+
+@register_layer("Normalize")
+class Normalize(OpsLayer):
+    """y = gain·x/sqrt(Σx² + eps).
+
+    The sum runs over the whole sample if `across_spatial` is set, and else over the channels at
+    each pixel. The gain is a scalar if `channel_shared` is set, and else (C,). Both flags are set
+    by default, and the gain starts at 1.
+    """
+
+    backward_reads = ("bottom",)
+    param_blocks = ("norm_param",)
+    loose_weight_shapes = True  # a shared gain is stored with no axis or with one
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        settings, channels = self.settings, bottom[0].around(1)[1]
+        require(settings.eps >= 0, f"eps is {settings.eps:g}; it cannot be negative")
+        given = settings.HasField("scale_filler")
+        filler = settings.scale_filler if given else pb.FillerParameter(value=1)
+        self.blobs.add_blob(*([] if settings.channel_shared else [channels]), filler=filler)
+        self.inverse = self.scratch_blob()
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        samples, channels, pixels = self.around = bottom[0].around(1)
+        require(
+            self.settings.channel_shared or channels == self.blobs[0].count,
+            f"it was built for {self.blobs[0].count} channels, and the bottom is "
+            f"{describe(bottom[0])}",
+        )
+        self.inverse.reshape(samples, 1, 1 if self.settings.across_spatial else pixels)
+        top[0].reshape(*bottom[0].shape)
+
+    def _gain(self) -> Array:
+        return self.blobs[0].value.reshape(-1, 1)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        ops, x, inverse = self.ops, bottom[0].value.reshape(self.around), self.inverse.value
+        ops.fill(inverse)
+        ops.map(_square, x, sums=inverse)
+        ops.map(_inverse_norm, inverse, self.settings.eps, out=inverse)
+        ops.map(_product, x, inverse, self._gain(), out=top[0].value.reshape(self.around))
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        ops, inverse, along = self.ops, self.inverse.value, self.inverse.grad
+        x, dy = bottom[0].value.reshape(self.around), top[0].grad.reshape(self.around)
+        if self.param_propagate_down[0]:
+            ops.map(_product, dy, x, inverse, sums=self.blobs[0].grad.reshape(-1, 1))
+        if propagate_down[0]:
+            ops.fill(along)
+            ops.map(_product, dy, x, self._gain(), sums=along)
+            dx = bottom[0].grad.reshape(self.around)
+            ops.map(_gradient, dy, x, inverse, self._gain(), along, out=dx)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        rank = len(bottom[0].shape)
+        axes = range(1, rank if self.settings.across_spatial else 2)
+        squares = graph.reduce("Sum", graph.formula(_square, inputs[0]), axes)
+        inverse = graph.formula(_inverse_norm, squares, self.settings.eps)
+        gain = self.blobs[0].read().reshape(1, -1, *[1] * (rank - 2))
+        return [graph.formula(_product, inputs[0], inverse, gain)]

@@ -1,0 +1,124 @@
+"""Scale and Bias: multiply by, or add, a smaller blob."""
+
+from typing import Any
+
+from minicaffe.blob import Blob
+from minicaffe.errors import format_shape
+from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.graph import Graph
+from minicaffe.layers.pointwise import Pointwise
+from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Array, Shape
+from minicaffe.ops.formula import add
+from minicaffe.schema import pb
+
+
+class _Broadcast(Pointwise):
+    """The operand is learned, or is a second bottom. It lines up from `axis`, not from the end."""
+
+    bottom_count = (1, 2)
+
+    @property
+    def backward_reads(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("bottom",) if len(self.layer_param.bottom) > 1 else super().backward_reads
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if len(bottom) > 1 and hasattr(self, "chain"):  # a data layer may have moved the operand
+            self.chain.operands = self.operands(bottom)
+        super().backward(top, propagate_down, bottom)
+
+    def _operand_shape(self, bottom: Blobs) -> Shape:
+        if len(bottom) > 1:
+            return bottom[1].shape
+        count, shape = self.settings.num_axes, bottom[0].shape
+        if count == 0:
+            return ()
+        axis = bottom[0].axis(self.settings.axis)
+        require(
+            -1 <= count <= len(shape) - axis,
+            f"num_axes is {count}, but {describe(bottom[0])} has {len(shape) - axis} axes from "
+            f"axis {axis} on",
+        )
+        return shape[axis:] if count == -1 else shape[axis : axis + count]
+
+    def _sources(self, bottom: Blobs) -> list[Blob]:
+        return [*bottom[1:], *self.blobs]
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shape = bottom[0].shape
+        for source in self._sources(bottom):
+            own = source.shape
+            axis = bottom[0].axis(self.settings.axis) if own else 0
+            require(
+                shape[axis : axis + len(own)] == own,
+                f"an operand of shape {format_shape(own)} does not match bottom "
+                f"{describe(bottom[0])} from axis {axis} on",
+            )
+            self.lined_up = own + (1,) * (len(shape) - axis - len(own))
+        super().reshape(bottom, top)
+
+    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+        return tuple([blob.value.reshape(self.lined_up) for blob in self._sources(bottom)])
+
+    def totals(self, bottom: Blobs, propagate_down: list[bool]) -> tuple[Array, ...]:
+        if any(propagate_down[1:]):
+            bottom[1].clear_diff()
+        wanted = [*propagate_down[1:], *self.param_propagate_down]
+        pairs = zip(self._sources(bottom), wanted, strict=True)
+        return tuple(blob.grad.reshape(self.lined_up) if flag else None for blob, flag in pairs)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        x, operands = inputs[0], list(self.operands(bottom))
+        if len(bottom) > 1:
+            added = list(range(len(bottom[1].shape), len(self.lined_up)))
+            operands[0] = graph.node("Unsqueeze", inputs[1], added) if added else inputs[1]
+        return [graph.formula(self.formula, x, *operands)]
+
+
+@register_layer("Scale")
+class Scale(_Broadcast):
+    """y = x·gain, plus a learned bias if `bias_term` is set. A learned gain starts at 1."""
+
+    param_blocks = ("scale_param",)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        settings, shape = self.settings, self._operand_shape(bottom)
+        if len(bottom) == 1:
+            filler = settings.filler if settings.HasField("filler") else pb.FillerParameter(value=1)
+            self.blobs.add_blob(*shape, filler=filler)
+        if settings.bias_term:
+            self.blobs.add_blob(*shape, filler=settings.bias_filler)
+
+    @staticmethod
+    def formula(x: Any, gain: Any, *bias: Any) -> Any:
+        return sum(bias, x * gain)
+
+    @staticmethod
+    def gradient(dy: Any, x: Any, y: Any, gain: Any, *bias: Any) -> Any:
+        return dy * gain, dy * x, dy
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        shape = bottom[0].shape
+        if (
+            len(bottom) == 1
+            and len(shape) > 2
+            and self.lined_up == (shape[1], *[1] * len(shape[2:]))
+        ):
+            return [graph.affine(inputs[0], *self.operands(bottom))]
+        return super().to_onnx(graph, inputs, bottom, top)
+
+
+@register_layer("Bias")
+class Bias(_Broadcast):
+    """y = x + bias."""
+
+    param_blocks = ("bias_param",)
+    formula = staticmethod(add)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        if len(bottom) == 1:
+            self.blobs.add_blob(*self._operand_shape(bottom), filler=self.settings.filler)
+
+    @staticmethod
+    def gradient(dy: Any, x: Any, y: Any, bias: Any) -> Any:
+        return dy, dy

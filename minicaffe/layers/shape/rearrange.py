@@ -1,0 +1,151 @@
+"""Layers that only move values: Permute, Transpose, ShuffleChannel, CropCenter and Reverse."""
+
+from math import prod
+
+import numpy as np
+
+from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.graph import END, Graph
+from minicaffe.layers.registry import register_layer
+from minicaffe.layers.vision.window import check_indexable
+from minicaffe.ops import Array
+from minicaffe.ops.base import permuted
+
+
+class _ViewCopy(OpsLayer):
+    """The top is a strided view of the bottom, written out in order."""
+
+    backward_reads = ()
+
+    def view(self, array: Array) -> Array:
+        raise NotImplementedError
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        x = self.view(bottom[0].value)
+        self.ops.copy(x, top[0].value.reshape(x.shape))
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            if top[0].count < bottom[0].count:
+                self.ops.fill(bottom[0].grad)
+            dx = self.view(bottom[0].grad)
+            self.ops.copy(top[0].grad.reshape(dx.shape), dx)
+
+
+@register_layer("Permute")
+class Permute(_ViewCopy):
+    """Axis i of the top is axis `order[i]` of the bottom. Axes not listed follow in order."""
+
+    param_blocks = ("permute_param",)
+
+    def listed(self, bottom: Blobs) -> list[int]:
+        return list(self.settings.order)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shape, listed = bottom[0].shape, self.listed(bottom)
+        order = [bottom[0].axis(axis) for axis in listed]
+        require(len(set(order)) == len(order), f"the axes {listed} repeat; list each once")
+        self.order = order + [axis for axis in range(len(shape)) if axis not in order]
+        top[0].reshape(*(shape[axis] for axis in self.order))
+
+    def view(self, array: Array) -> Array:
+        return permuted(array, self.order)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        if self.order == sorted(self.order):
+            return [graph.node("Identity", inputs[0])]
+        return [graph.node("Transpose", inputs[0], perm=self.order)]
+
+
+@register_layer("Transpose")
+class Transpose(Permute):
+    """Axis i of the top is axis `dim[i]` of the bottom. Every axis must be listed."""
+
+    param_blocks = ("transpose_param",)
+
+    def listed(self, bottom: Blobs) -> list[int]:
+        listed = list(self.settings.dim)
+        require(
+            len(listed) == len(bottom[0].shape),
+            f"it has {len(listed)} dim values; give one for each axis of {describe(bottom[0])}",
+        )
+        return listed
+
+
+@register_layer("ShuffleChannel")
+class ShuffleChannel(_ViewCopy):
+    """With g = `group` and k = C/g, channel i·k + j of the bottom is channel j·g + i of the top."""
+
+    param_blocks = ("shuffle_channel_param",)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        group, (samples, channels, pixels) = self.settings.group, bottom[0].around(1)
+        require(
+            group and channels % group == 0,
+            f"group is {group}; it must divide the channels of {describe(bottom[0])}",
+        )
+        self.grouped = (samples, group, channels // group, pixels)
+        top[0].reshape(*bottom[0].shape)
+
+    def view(self, array: Array) -> Array:
+        return array.reshape(self.grouped).swapaxes(1, 2)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        order = np.arange(prod(self.grouped[1:3])).reshape(self.grouped[1:3]).T.reshape(-1)
+        return [graph.node("Gather", inputs[0], order, axis=1)]
+
+
+@register_layer("CropCenter")
+class CropCenter(_ViewCopy):
+    """Removes `crop_size[i]` elements from both ends of axis i."""
+
+    param_blocks = ("crop_center_param",)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        shape, margins = bottom[0].shape, list(self.settings.crop_size)
+        require(
+            len(margins) == len(shape),
+            f"it has {len(margins)} crop_size values; give one for each axis of "
+            f"{describe(bottom[0])}",
+        )
+        self.kept = tuple(slice(m, n - m) for m, n in zip(margins, shape, strict=True))
+        require(
+            all(part.start < part.stop or not part.start for part in self.kept),
+            f"crop_size {margins}, taken from both ends, leaves nothing of {describe(bottom[0])}",
+        )
+        top[0].reshape(*(part.stop - part.start for part in self.kept))
+
+    def view(self, array: Array) -> Array:
+        return array[(*self.kept, ...)]
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        margins = list(self.settings.crop_size)
+        return [graph.node("Slice", inputs[0], margins, [-m or END for m in margins])]
+
+
+@register_layer("Reverse")
+class Reverse(OpsLayer):
+    """Flips the bottom along `axis`, 0 by default."""
+
+    backward_reads = ()
+    param_blocks = ("reverse_param",)
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        self.around = bottom[0].around(self.settings.axis)
+        check_indexable(self.around[1:2])
+        self.index = self.ops.asarray(np.arange(self.around[1])[None, ::-1].copy())
+        top[0].reshape(*bottom[0].shape)
+
+    def _flip(self, source: Array, out: Array) -> None:
+        self.ops.gather(source.reshape(self.around), self.index, out.reshape(self.around))
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        self._flip(bottom[0].value, top[0].value)
+
+    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            self._flip(top[0].grad, bottom[0].grad)
+
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+        axis = bottom[0].axis(self.settings.axis)
+        return [graph.node("Slice", inputs[0], [-1], [-END], [axis], [-1])]

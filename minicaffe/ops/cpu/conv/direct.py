@@ -1,0 +1,342 @@
+"""Convolution of any geometry, straight from the image.
+
+Vectors run across channels, and tables of offsets stand in for im2col: stride, dilation and the
+number of axes change only the tables. x is (N, G·C, pixels), w is (G·K, C, taps) and y is
+(N, G·K, outputs), for G groups.
+"""
+
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minicaffe.ops.base import Shape, Window
+from minicaffe.ops.cpu import elementwise
+from minicaffe.ops.cpu.arrays import Workspace
+from minicaffe.ops.cpu.geometry import extended, geometry
+from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.simd import (
+    Int,
+    Pointer,
+    Real,
+    either,
+    lanes_of,
+    load_columns,
+    loop,
+    now,
+    share,
+    splat,
+    store_columns,
+    vectors,
+    when,
+)
+from minicaffe.ops.cpu.matmul.tile import (
+    WIDTH,
+    ceil_div,
+    each_width,
+    multiply,
+    panels,
+    round_up,
+    store_tile,
+    task_ranges,
+    tile_rows,
+)
+from minicaffe.ops.cpu.team import divide, threads_for
+from minicaffe.ops.formula import identity, maximum, minimum, where
+
+
+class _Plan(NamedTuple):
+    images: int
+    groups: int
+    channels: int
+    filters: int
+    pixels: int
+    cells: int  # in a padded plane
+    outputs: int
+    taps: int
+    # A unit of work is several whole small images, or a run of one large image's outputs.
+    unit_images: int
+    unit_outputs: int
+    group_parts: int
+    vector_parts: int
+    unit_parts: int
+
+
+def _units(p: _Plan) -> Int:
+    return ceil_div(p.images, p.unit_images) * ceil_div(p.outputs, p.unit_outputs)
+
+
+def _each_unit(units: tuple[Int, Int], p: _Plan) -> Iterator[tuple[Int, Int, Int, Int]]:
+    """(first image, images, first output, outputs)."""
+    runs = ceil_div(p.outputs, p.unit_outputs)
+    for unit in loop(*units):
+        image, start = unit // runs * p.unit_images, unit % runs * p.unit_outputs
+        images = minimum(p.images - image, p.unit_images)
+        yield image, images, start, minimum(p.outputs - start, p.unit_outputs)
+
+
+def _each_panel(task: Int, p: _Plan, channels: Int, units: Int) -> Iterator[tuple[Any, ...]]:
+    """(group, first channel of the panel, its width in vectors, the task's range of units)."""
+    axes = (p.group_parts, p.groups), (p.vector_parts, ceil_div(channels, now.lanes))
+    groups, own, unit_range = task_ranges(task, *axes, (p.unit_parts, units))
+    for group in loop(*groups):
+        for vector, width in panels(*own):
+            yield group, vector * now.lanes, width, unit_range
+
+
+def _pack(source: Pointer, stride: Int, rows: Int, count: Int, panel: Pointer, width: Int) -> None:
+    """panel[i][r] = source[r·stride + i]. It may write up to a vector's length past `count`."""
+    lanes = now.lanes
+    for v in loop(width):
+        for i in loop(0, count, lanes):
+            ahead = where(count > 1024, 128, lanes * stride)
+            block = source + v * lanes * stride + i
+            for j, column in enumerate(
+                load_columns(block, stride, rows - v * lanes, count - i, ahead)
+            ):
+                panel.store(((i + j) * width + v) * lanes, column)
+
+
+def _forward(
+    task: Int,
+    panel: Pointer,
+    x: Pointer,
+    w: Pointer,
+    bias: Any,
+    y: Pointer,
+    low: Real,
+    p: _Plan,
+    origins: Pointer,
+    taps: Pointer,
+) -> None:
+    """Tile rows are outputs; the panel is the weights of some filters. x is already padded."""
+    lanes, depth = now.lanes, p.channels * p.taps
+    results = panel + round_up(depth, lanes) * WIDTH * lanes
+    for group, first, width, units in _each_panel(task, p, p.filters, _units(p)):
+        number, room = group * p.filters + first, p.filters - first
+        _pack(w + number * depth, depth, room, depth, panel, width)
+        for image, images, start, count in _each_unit(units, p):
+            source = x + (image * p.groups + group) * p.channels * p.cells
+            for known in each_width(width):
+                for i in loop(0, images * count, tile_rows()):
+                    last = images * count - 1
+                    rows = [
+                        source + origins[start + minimum(i + r, last)] for r in range(tile_rows())
+                    ]
+                    terms = ((taps[k], panel + k * known * lanes) for k in loop(depth))
+                    store_tile(multiply(rows, known, terms), results + i * known * lanes)
+            for n in loop(images):
+                for v in loop(width):
+                    own = room - v * lanes
+                    shift = splat(0) if bias is None else bias.load(number + v * lanes, own)
+                    plane = (image + n) * p.groups * p.filters + number + v * lanes
+                    for i in loop(0, count, lanes):
+                        block = results + ((n * count + i) * width + v) * lanes
+                        columns = [block.load(j * width * lanes) for j in range(lanes)]
+                        columns = [maximum(column + shift, low) for column in columns]
+                        out = y + plane * p.outputs + start + i
+                        store_columns(columns, out, p.outputs, own, count - i)
+
+
+def _weight_grad(
+    task: Int,
+    totals: Pointer,
+    x: Pointer,
+    dy: Pointer,
+    dw: Pointer,
+    p: _Plan,
+    origins: Pointer,
+    taps: Pointer,
+) -> None:
+    """Forward with the tables swapped: tile rows are taps, and the panel is part of dy.
+
+    Each range of units adds to a copy of dw of its own.
+    """
+    lanes, depth = now.lanes, p.channels * p.taps
+    panel = totals + round_up(depth, lanes) * WIDTH * lanes
+    dw += task % p.unit_parts * p.groups * p.filters * depth
+    for group, first, width, units in _each_panel(task, p, p.filters, _units(p)):
+        number, room = group * p.filters + first, p.filters - first
+        totals.fill(round_up(depth, lanes) * width * lanes)
+        for image, images, start, count in _each_unit(units, p):
+            for n in loop(images):
+                block = dy + ((image + n) * p.groups * p.filters + number) * p.outputs + start
+                _pack(block, p.outputs, room, count, panel + n * count * width * lanes, width)
+            source = x + (image * p.groups + group) * p.channels * p.cells
+            for known in each_width(width):
+                for k in loop(0, depth, tile_rows()):
+                    rows = [source + taps[k + r] for r in range(tile_rows())]
+                    terms = (
+                        (origins[start + i], panel + i * known * lanes)
+                        for i in loop(images * count)
+                    )
+                    store_tile(multiply(rows, known, terms), totals + k * known * lanes, add=True)
+        for v in loop(width):
+            for k in loop(0, depth, lanes):
+                columns = [totals.load(((k + j) * width + v) * lanes) for j in range(lanes)]
+                out = dw + (number + v * lanes) * depth + k
+                store_columns(columns, out, depth, room - v * lanes, depth - k, add=True)
+
+
+def _data_grad(
+    task: Int,
+    panel: Pointer,
+    dy: Pointer,
+    w: Pointer,
+    dx: Pointer,
+    p: _Plan,
+    origins: Pointer,
+    taps: Pointer,
+    inside: Pointer,
+) -> None:
+    """Tile rows are outputs and the panel is one tap's weights. Tiles add into a padded image
+    with channels last, which is col2im done a vector at a time."""
+    lanes, rows = now.lanes, tile_rows()
+    strip = panel + p.taps * p.filters * WIDTH * lanes
+    image = strip + p.filters * lanes
+    for group, first, width, units in _each_panel(task, p, p.channels, p.images):
+        room = p.channels - first
+        for k in loop(p.filters):
+            for v in loop(width):
+                source = w + ((group * p.filters + k) * p.channels + first + v * lanes) * p.taps
+                target, step = panel + (k * width + v) * lanes, p.filters * width * lanes
+                for single in either(p.taps == 1):
+                    if single:
+                        target.store(0, source.load(0, room - v * lanes))
+                        continue
+                    for t in loop(0, p.taps, lanes):
+                        columns = load_columns(source + t, p.taps, room - v * lanes, p.taps - t)
+                        for j, column in enumerate(columns):
+                            with when(t + j < p.taps):
+                                target.store((t + j) * step, column)
+        for n in loop(*units):
+            image.fill(p.cells * width * lanes)
+            source = dy + (n * p.groups + group) * p.filters * p.outputs
+            for start in loop(0, p.outputs, lanes):
+                for k in loop(p.filters):
+                    source.prefetch(k * p.outputs + start + 2 * lanes)
+                    strip.store(k * lanes, source.load(k * p.outputs + start, p.outputs - start))
+                for known in each_width(width):
+                    for t in loop(p.taps):
+                        weights = panel + t * p.filters * known * lanes
+                        for i in loop(0, minimum(p.outputs - start, lanes), rows):
+                            left = [strip + i + r for r in range(rows)]
+                            terms = (
+                                (k * lanes, weights + k * known * lanes) for k in loop(p.filters)
+                            )
+                            for r, values in enumerate(multiply(left, known, terms)):
+                                cell = image + (origins[start + i + r] + taps[t]) * known * lanes
+                                for v, value in enumerate(values):
+                                    cell.add(v * lanes, value)
+            for v in loop(width):
+                out = dx + ((n * p.groups + group) * p.channels + first + v * lanes) * p.pixels
+                for i in loop(0, p.pixels, lanes):
+                    columns = [
+                        image.load((inside[i + j] * width + v) * lanes) for j in range(lanes)
+                    ]
+                    store_columns(columns, out + i, p.pixels, room - v * lanes, p.pixels - i)
+
+
+class _Padding(NamedTuple):
+    parts: int
+    planes: int
+    rows: int
+    width: int
+    cells: int
+
+
+def _pad(task: Int, _: Pointer, x: Pointer, out: Pointer, p: _Padding, starts: Pointer) -> None:
+    for plane in loop(*share(task, p.parts, p.planes)):
+        (out + plane * p.cells).fill(p.cells)
+        for row in loop(p.rows):
+            source, target = (
+                x + (plane * p.rows + row) * p.width,
+                out + plane * p.cells + starts[row],
+            )
+            for i, used in vectors(p.width):
+                target.store(i, source.load(i, used), used)
+
+
+_padded, _partial = Workspace(), Workspace()
+
+
+def summed_into(launch: Callable[..., None], copies: int) -> Callable[..., None]:
+    """Give a weight-gradient kernel several zeroed copies of dw, and then add them up."""
+    if copies == 1:
+        return launch
+
+    def run(x: np.ndarray, dy: np.ndarray, dw: np.ndarray) -> None:
+        partial = _partial.array((copies, *dw.shape), dw.dtype)
+        elementwise.apply(identity, 0.0, out=partial)
+        launch(x, dy, partial)
+        elementwise.apply(identity, partial, sums=dw)
+
+    return run
+
+
+class Direct:
+    """Plans for one set of shapes."""
+
+    def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype) -> None:
+        self.dtype, self.lanes, self.x = dtype, lanes_of(dtype), x
+        self.geometry = geometry(x[2:], y[2:], window)
+        self.vectors = (prod(x) + prod(y)) / self.lanes
+        groups = x[1] // w[1]
+        sizes = (prod(x[2:]), self.geometry.cells, prod(y[2:]), prod(w[2:]))
+        self.plan = _Plan(x[0], groups, w[1], w[0] // groups, *sizes, 1, 1, 1, 1, 1)
+
+    def _divided(self, plan: _Plan, channels: int, units: int, work: float, setup: float) -> _Plan:
+        def cycles(groups: int, width: int, share: int) -> float:
+            return groups * (width + 0.3) * (share * work + setup)
+
+        parts = divide((plan.groups, ceil_div(channels, self.lanes), units), cycles, self.vectors)
+        return _Plan(*plan[:-3], *parts)
+
+    def _over_outputs(self, body: Any, unit: int, setup: float) -> tuple[Callable[..., None], int]:
+        """Forward and the weight gradient share their tables, and both read a padded x."""
+        p, shape, lanes = self.plan, self.geometry, self.lanes
+        threads = threads_for(np.inf)
+        images = max(min(unit // p.outputs, ceil_div(p.images, threads)), 1)
+        runs = ceil_div(p.outputs, unit)
+        if p.images < threads and p.outputs > 4 * lanes:
+            runs = round_up(runs, threads)
+        outputs = p.outputs if runs == 1 else round_up(ceil_div(p.outputs, runs), lanes)
+        p = p._replace(unit_images=images, unit_outputs=outputs)
+        depth = p.channels * p.taps
+        p = self._divided(
+            p, p.filters, _units(p), images * outputs * (depth / 2 + 8), setup * depth
+        )
+        origins = np.add.outer(np.arange(images) * self.x[1] * p.cells, shape.origins).ravel()
+        taps = np.add.outer(np.arange(p.channels) * p.cells, shape.taps).ravel()
+        scratch = (depth + images * outputs + 3 * lanes) * WIDTH * lanes
+        launch = Launch(body, self.dtype, prod(p[-3:]), p, origins, extended(taps), scratch=scratch)
+        if p.cells == p.pixels:
+            return launch, p.unit_parts
+
+        planes, width = prod(self.x[:2]), self.x[-1]
+        parts = threads_for(planes * p.cells / 4)
+        padding = _Padding(parts, planes, p.pixels // width, width, p.cells)
+        pad = Launch(_pad, self.dtype, parts, padding, shape.inside[::width].copy())
+
+        def padded_first(x: np.ndarray, *others: Any) -> None:
+            padded = _padded.array((planes, p.cells), x.dtype)
+            pad(x, padded)
+            launch(padded, *others)
+
+        return padded_first, p.unit_parts
+
+    def forward(self) -> Callable[..., None]:
+        return self._over_outputs(_forward, 400, 10)[0]
+
+    def weight_grad(self) -> Callable[..., None]:
+        return summed_into(*self._over_outputs(_weight_grad, 1024, 40))
+
+    def data_grad(self) -> Callable[..., None]:
+        p, shape = self.plan, self.geometry
+        depth = p.filters * p.taps
+        p = self._divided(p, p.channels, p.images, p.outputs * depth / 2 + 8 * p.cells, 10 * depth)
+        tables = extended(shape.origins), shape.taps, extended(shape.inside)
+        width = min(ceil_div(p.channels, self.lanes), WIDTH)
+        scratch = ((depth + p.filters) * WIDTH + p.cells * width) * self.lanes
+        return Launch(_data_grad, self.dtype, prod(p[-3:]), p, *tables, scratch=scratch)

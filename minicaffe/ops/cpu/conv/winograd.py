@@ -1,0 +1,319 @@
+"""Winograd's convolution for 3×3 and 5×5 kernels at stride 1.
+
+Once inputs and weights are transformed, a 4×4 tile of outputs takes 36 multiplications instead of
+144, or 64 instead of 400, and summing them over channels is one matrix product for each of those
+points. Vectors run across channels. A band is one row of tiles of one image; a block is as many
+bands as are transformed, multiplied and written while they stay in cache.
+"""
+
+from collections.abc import Callable, Iterator
+from math import inf, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minicaffe.ops.base import Shape, Window
+from minicaffe.ops.cpu.conv.direct import summed_into
+from minicaffe.ops.cpu.conv.winograd_matrices import POINTS, TILE, matrices, transform
+from minicaffe.ops.cpu.geometry import offsets
+from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.simd import (
+    Int,
+    Pointer,
+    Real,
+    either,
+    lanes_of,
+    load_columns,
+    local_array,
+    loop,
+    now,
+    splat,
+    store_columns,
+    when,
+)
+from minicaffe.ops.cpu.matmul.tile import (
+    WIDTH,
+    ceil_div,
+    each_width,
+    multiply,
+    panels,
+    round_up,
+    store_tile,
+    task_ranges,
+    tile_rows,
+)
+from minicaffe.ops.cpu.team import divide
+from minicaffe.ops.formula import maximum, minimum
+
+
+class _Side(NamedTuple):
+    """The input or the output. A band of it is staged, channels last, in rows of `span` cells."""
+
+    channels: int  # of one group
+    height: int
+    width: int
+    pad: int
+    span: int
+    staged_at: int  # in the scratch space, like its transformed tiles
+    tiles_at: int
+    point_step: int
+
+
+class _Plan(NamedTuple):
+    images: int
+    groups: int
+    down: int  # tiles
+    across: int
+    block: int  # bands
+    weights_at: int
+    keep: int  # whether a panel of transformed weights must outlast a block
+    group_parts: int
+    vector_parts: int
+    band_parts: int
+
+
+class _Bands:
+    """Moves one side's bands between its array and tiles[point][tile][channel]."""
+
+    def __init__(self, array: Pointer, scratch: Pointer, p: _Plan, side: _Side, cells: Pointer):
+        self.array, self.p, self.side, self.cells = array, p, side, cells
+        self.staged, self.tiles = scratch + side.staged_at, scratch + side.tiles_at
+        self.staged_steps = side.span * now.lanes, now.lanes
+        self.pixels = side.height * side.width
+
+    def _each(self, group: Int, bands: Any, vector: Int, width: Int) -> Iterator[tuple[Any, ...]]:
+        """(first channel, its plane, the band's first row, its first tile) for each vector."""
+        p, lanes = self.p, now.lanes
+        for band in loop(bands[0], bands[1]):
+            for v in loop(width):
+                channel = (vector + v) * lanes
+                plane = (band // p.down * p.groups + group) * self.side.channels + channel
+                tiles = self.tiles + ((band - bands[0]) * p.across * width + v) * lanes
+                top = band % p.down * TILE - self.side.pad
+                yield channel, self.array + plane * self.pixels, top, tiles
+
+    def read(self, matrix: np.ndarray, group: Int, bands: Any, vector: Int, width: Int) -> None:
+        side, lanes, (points, rows) = self.side, now.lanes, matrix.shape
+        for channel, planes, top, tiles in self._each(group, bands, vector, width):
+            for row in loop(rows):
+                with when((top + row < 0) | (top + row >= side.height)):
+                    (self.staged + row * side.span * lanes).fill(side.span * lanes)
+            first, last = maximum(top, 0), minimum(top + rows, side.height)
+            target, count = (
+                self.staged + (first - top) * side.span * lanes,
+                (last - first) * side.width,
+            )
+            for i in loop(0, count, lanes):
+                source = planes + first * side.width + i
+                columns = load_columns(
+                    source, self.pixels, side.channels - channel, count - i, TILE * side.width
+                )
+                for j, column in enumerate(columns):
+                    target.store(self.cells[i + j], column)
+            for tile in loop(self.p.across):
+                corner, out = self.staged + tile * TILE * lanes, tiles + tile * width * lanes
+                steps = points * side.point_step, side.point_step
+                transform(matrix, corner, self.staged_steps, out, steps)
+
+    def write(self, matrix: np.ndarray, bias: Any, low: Real, group: Int, *where: Any) -> None:
+        side, lanes, width = self.side, now.lanes, where[-1]
+        for channel, planes, top, tiles in self._each(group, *where):
+            room = side.channels - channel
+            shift = splat(0) if bias is None else bias.load(group * side.channels + channel, room)
+            for tile in loop(self.p.across):
+                source = (
+                    tiles + tile * width * lanes,
+                    (matrix.shape[1] * side.point_step, side.point_step),
+                )
+                target = self.staged + tile * TILE * lanes, self.staged_steps
+                transform(matrix, *source, *target, lambda y, b=shift: maximum(y + b, low))  # type: ignore[misc]
+            count = minimum(side.height - top, TILE) * side.width
+            for i in loop(0, count, lanes):
+                columns = [self.staged.load(self.cells[i + j]) for j in range(lanes)]
+                store_columns(columns, planes + top * side.width + i, self.pixels, room, count - i)
+
+
+class _Work(NamedTuple):
+    """A block of bands by a panel of filters."""
+
+    group: Int
+    bands: tuple[Int, Int]
+    vector: Int
+    width: Int
+    panel: Pointer  # [point][channel][filter]: transformed weights, or their gradient
+    point_step: Int
+    is_first: Any
+    is_last: Any
+
+
+def _each_panel(task: Int, scratch: Pointer, x: _Bands, y: _Bands, kernel: int) -> Iterator[_Work]:
+    """Transform each of the task's blocks of x, and go through the filters for it."""
+    p, lanes, bt = x.p, now.lanes, matrices(kernel)[2]
+    deep = ceil_div(x.side.channels, lanes)
+    axes = (p.group_parts, p.groups), (p.vector_parts, ceil_div(y.side.channels, lanes))
+    groups, own, (first, last) = task_ranges(task, *axes, (p.band_parts, p.images * p.down))
+    scratch.fill(x.side.tiles_at)
+    for group in loop(*groups):
+        for start in loop(first, last, p.block):
+            bands = start, minimum(start + p.block, last)
+            x.read(bt, group, bands, 0, deep)
+            for vector, width in panels(*own):
+                rows = (deep * lanes + 1) * lanes  # the odd one keeps points off one cache set
+                panel = scratch + p.weights_at + p.keep * (vector - own[0]) * bt.size * rows
+                ends = start == first, bands[1] == last
+                yield _Work(group, bands, vector, width, panel, rows * width, *ends)
+
+
+def _convolve(task: Int, scratch: Pointer, *arguments: Any, kernel: int, flipped: bool) -> None:
+    """With `flipped`, the weights are turned half round and their two channel axes swapped."""
+    x, w, bias, y, low, p, *sides = arguments
+    x, y = _Bands(x, scratch, p, *sides[:2]), _Bands(y, scratch, p, *sides[2:])
+    (a, g, _), lanes, taps = matrices(kernel), now.lanes, kernel * kernel
+    channels, filters = x.side.channels, y.side.channels
+    filter_step, channel_step = (taps, filters * taps) if flipped else (channels * taps, taps)
+    ahead = (2 if flipped else 12) * channel_step
+    raw, row = local_array(taps * lanes), round_up(channels, lanes)
+
+    def transform_weights(work: _Work) -> None:
+        for c in loop(channels):
+            for v in loop(work.width):
+                first = (work.vector + v) * lanes
+                at = w + work.group * channels * filters * taps + first * filter_step
+                at += c * channel_step
+                for t in range(0, taps, lanes):
+                    columns = load_columns(at + t, filter_step, filters - first, taps - t, ahead)
+                    for tap, column in enumerate(columns[: taps - t], t):
+                        raw.store((taps - 1 - tap if flipped else tap) * lanes, column)
+                out = work.panel + (c * work.width + v) * lanes
+                steps = len(g) * work.point_step, work.point_step
+                transform(g, raw, (kernel * lanes, lanes), out, steps)
+
+    for work in _each_panel(task, scratch, x, y, kernel):
+        with when(work.is_first):
+            transform_weights(work)
+        for width in each_width(work.width):
+            for point in loop(len(g) ** 2):
+                weights = work.panel + point * work.point_step
+                for tile in loop(0, (work.bands[1] - work.bands[0]) * p.across, tile_rows()):
+                    left = x.tiles + point * x.side.point_step + tile * row
+                    terms = ((c, weights + c * width * lanes) for c in loop(channels))
+                    sums = multiply([left + r * row for r in range(tile_rows())], width, terms)
+                    store_tile(sums, y.tiles + point * y.side.point_step + tile * width * lanes)
+        y.write(a.T, bias, low, *work[:4])
+
+
+def _weight_grad(task: Int, scratch: Pointer, *arguments: Any, kernel: int) -> None:
+    """dw = Gᵀ[Σ (A·dy·Aᵀ) ∘ (Bᵀ·x·B)]G over tiles. Each range of bands has its own copy of dw."""
+    x, dy, dw, p, *sides = arguments
+    x, dy = _Bands(x, scratch, p, *sides[:2]), _Bands(dy, scratch, p, *sides[2:])
+    (a, g, _), lanes, taps = matrices(kernel), now.lanes, kernel * kernel
+    channels, filters = x.side.channels, dy.side.channels
+    raw, row = local_array(lanes * taps * lanes), round_up(channels, lanes)
+    dw += task % p.band_parts * p.groups * filters * channels * taps
+
+    def write_weights(work: _Work) -> None:
+        for v in loop(work.width):
+            first = (work.vector + v) * lanes
+            for start in loop(0, channels, lanes):
+                count = minimum(channels - start, lanes)
+                for c in loop(count):
+                    source = work.panel + ((start + c) * work.width + v) * lanes
+                    steps = len(g) * work.point_step, work.point_step
+                    transform(g.T, source, steps, raw + c * taps * lanes, (kernel * lanes, lanes))
+                out = dw + ((work.group * filters + first) * channels + start) * taps
+                for t in loop(0, count * taps, lanes):
+                    columns = [raw.load((t + j) * lanes) for j in range(lanes)]
+                    sizes = channels * taps, filters - first, count * taps - t
+                    store_columns(columns, out + t, *sizes, add=True)
+
+    for work in _each_panel(task, scratch, x, dy, kernel):
+        dy.read(a, *work[:4])
+        for width in each_width(work.width):
+            for point in loop(len(g) ** 2):
+                right = dy.tiles + point * dy.side.point_step
+                for c in loop(0, channels, tile_rows()):
+                    left = x.tiles + point * x.side.point_step + c
+                    tiles = loop((work.bands[1] - work.bands[0]) * p.across)
+                    terms = ((t * row, right + t * width * lanes) for t in tiles)
+                    sums = multiply([left + r for r in range(tile_rows())], width, terms)
+                    out = work.panel + point * work.point_step + c * width * lanes
+                    for fresh in either(work.is_first):
+                        store_tile(sums, out, add=not fresh)
+        with when(work.is_last):
+            write_weights(work)
+
+
+def cycles(kernel: int, channels: int, width: int, tiles: int, lanes: int) -> float:
+    """The estimated cost for `width` vectors of filters."""
+    per_tile = 6 * (ceil_div(channels, lanes) + width) + channels * width / 2
+    return (TILE + kernel - 1) ** 2 * (tiles * per_tile + 6 * channels * width)
+
+
+def _bands_in_a_block(bands: int, across: int, rows: int, wanted: int) -> int:
+    """About `wanted` tiles, and as few spare rows in the register tiles as can be."""
+
+    def cost(count: int) -> float:
+        whole, rest = divmod(bands, count)
+        total = whole * (round_up(count * across, rows) + 4) + round_up(rest * across, rows)
+        return (total + 4 * bool(rest)) * (1 + 0.1 * max(count * across / wanted - 1, 0))
+
+    return min(range(1, min(bands, ceil_div(2 * wanted, across)) + 1), key=cost)
+
+
+class Winograd:
+    """Plans for one set of shapes."""
+
+    @staticmethod
+    def applies(x: Shape, y: Shape, window: Window) -> bool:
+        """On maps smaller than a tile it would be slower, and its rounding errors larger."""
+        kernel, pad = window.kernel[0], window.pad[0]
+        square = Window((kernel, kernel), (1, 1), (pad, pad), (1, 1))
+        fits = min(*x[2:], *y[2:]) >= TILE
+        return kernel in POINTS and pad < kernel and window == square and fits
+
+    def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype) -> None:
+        self.x, self.y, self.dtype = x, y, dtype
+        self.kernel, self.pad, self.groups = window.kernel[0], window.pad[0], x[1] // w[1]
+
+    def _launch(self, body: Any, x: Shape, y: Shape, pad: int, wanted: int, **more: Any) -> Launch:
+        kernel, lanes = self.kernel, lanes_of(self.dtype)
+        channels, filters = x[1] // self.groups, y[1] // self.groups
+        down, across, side = ceil_div(y[2], TILE), ceil_div(y[3], TILE), kernel + TILE - 1
+        sizes = (self.groups, ceil_div(filters, lanes), x[0] * down)
+
+        def cost(groups: int, width: int, bands: int) -> float:
+            partial = 30 * kernel**2 * channels * width if body is _weight_grad else 0
+            return groups * (cycles(kernel, channels, width, bands * across, lanes) + partial)
+
+        parts = divide(sizes, cost, (prod(x) + prod(y)) / lanes)
+        _, width, bands = map(ceil_div, sizes, parts)
+        block = _bands_in_a_block(bands, across, lanes // 2, wanted)
+
+        spans, row = (across * TILE + kernel - 1, across * TILE), round_up(channels, lanes)
+        tiles, keep = round_up(block * across, lanes // 2), block < bands
+        steps = tiles * row + lanes, (tiles * WIDTH + 1) * lanes
+        lengths = [(side + lanes) * span * lanes for span in spans]
+        lengths += [side * side * step for step in steps]
+        lengths.append(side * side * (row + 1) * (width if keep else WIDTH) * lanes)
+        at = [0, *np.cumsum(lengths).tolist()]
+        fixed: list[Any] = [_Plan(x[0], self.groups, down, across, block, at[4], keep, *parts)]
+        for i, (count, shape, margin) in enumerate([(channels, x, pad), (filters, y, 0)]):
+            fixed.append(
+                _Side(count, shape[2], shape[3], margin, spans[i], at[i], at[i + 2], steps[i])
+            )
+            fixed.append(
+                offsets((side + lanes, shape[3]), (1, 1), (0, margin), (0, spans[i])) * lanes
+            )
+        return Launch(body, self.dtype, prod(parts), *fixed, scratch=at[5], kernel=kernel, **more)
+
+    def forward(self) -> Callable[..., None]:
+        return self._launch(_convolve, self.x, self.y, self.pad, 32, flipped=False)
+
+    def data_grad(self) -> Callable[..., None]:
+        pad = self.kernel - 1 - self.pad
+        launch = self._launch(_convolve, self.y, self.x, pad, 32, flipped=True)
+        return lambda dy, w, dx: launch(dy, w, None, dx, -inf)
+
+    def weight_grad(self) -> Callable[..., None]:
+        launch = self._launch(_weight_grad, self.x, self.y, self.pad, 96)
+        return summed_into(launch, launch.fixed[0].band_parts)

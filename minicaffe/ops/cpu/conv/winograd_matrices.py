@@ -1,0 +1,56 @@
+"""The small matrices of Winograd's convolution, and applying one to a square of vectors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from math import prod
+
+import numpy as np
+
+from minicaffe.ops.cpu.jit.simd import Int, Pointer, Vector, fma, local_array, loop, now
+
+TILE = 4  # outputs along each side
+# For each kernel size, the interpolation points besides infinity. They are chosen for the least
+# rounding error, which is then about 1e-6 for 3×3 and 4e-6 for 5×5.
+POINTS = {3: (0, 2 / 3, -2 / 3, 1.5, -1.5), 5: (0, 1, -1, 2, -2, 0.5, -0.5)}
+
+
+@cache
+def matrices(kernel: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A, G and Bᵀ: a tile of outputs is Aᵀ[(G·w·Gᵀ) ∘ (Bᵀ·x·B)]A."""
+    points = np.array(POINTS[kernel])
+    others = [np.delete(points, i) for i in range(len(points))]
+    a, g = (np.vstack([np.vander(points, n, True), np.eye(n)[-1]]) for n in (TILE, kernel))
+    g[:-1] /= [[prod(point - rest)] for point, rest in zip(points, others, strict=True)]
+    bt = np.vstack([[*np.poly(rest)[::-1], 0] for rest in others] + [np.poly(points)[::-1]])
+    return a, g, bt.round(12)
+
+
+def _times(matrix: np.ndarray, values: Sequence[Vector]) -> Iterator[Vector]:
+    for row in matrix.tolist():
+        terms = [(factor, value) for factor, value in zip(row, values, strict=True) if factor]
+        (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+        total = total if factor == 1 else total * factor
+        for factor, value in rest:
+            total = fma(factor, value, total)
+        yield total
+
+
+def transform(
+    matrix: np.ndarray,
+    source: Pointer,
+    source_steps: tuple[Int, Int],
+    out: Pointer,
+    out_steps: tuple[Int, Int],
+    finish: Callable[[Vector], Vector] = lambda value: value,
+) -> None:
+    """out = matrix·source·matrixᵀ, for squares with the given steps between rows and columns."""
+    (rows, inner), lanes = matrix.shape, now.lanes
+    half = local_array(rows * inner * lanes)
+    for j in loop(inner):
+        column = [source.load(i * source_steps[0] + j * source_steps[1]) for i in range(inner)]
+        for i, value in enumerate(_times(matrix, column)):
+            half.store((i * inner + j) * lanes, value)
+    for i in loop(rows):
+        row = [half.load((i * inner + j) * lanes) for j in range(inner)]
+        for j, value in enumerate(_times(matrix, row)):
+            out.store(i * out_steps[0] + j * out_steps[1], finish(value))

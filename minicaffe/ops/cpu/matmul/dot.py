@@ -1,0 +1,117 @@
+"""The product a·bᵀ as dot products of rows, for when a has few of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minicaffe.ops.cpu import elementwise
+from minicaffe.ops.cpu.arrays import Workspace
+from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.simd import (
+    Int,
+    Pointer,
+    Variable,
+    either,
+    fma,
+    fold,
+    lanes_of,
+    loop,
+    now,
+    splat,
+    vectors,
+    when,
+)
+from minicaffe.ops.cpu.matmul.tile import (
+    BLOCK,
+    ceil_div,
+    round_up,
+    task_ranges,
+)
+from minicaffe.ops.cpu.team import threads_for
+from minicaffe.ops.formula import add, identity, minimum
+
+
+class _Dots(NamedTuple):
+    m: int
+    n: int
+    k: int
+    a_row: int
+    b_row: int
+    c_along_a: int
+    c_along_b: int
+    accumulate: int
+    depth: int
+    span: int
+    n_parts: int
+    k_parts: int
+
+
+def _dots(
+    task: Int, _: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _Dots, *, tile: tuple[int, int]
+) -> None:
+    """c[i, j] = a[i]·b[j], vectorised along the rows, so that nothing is packed.
+
+    b, the larger, streams through once while `span` rows of a stay in cache. If the
+    rows are cut into parts, each has a result of its own.
+    """
+    height, width = tile
+    axes = (p.n_parts, ceil_div(p.n, width)), (p.k_parts, ceil_div(p.k, now.lanes))
+    (first, last), along = task_ranges(task, *axes)
+    start, stop = along[0] * now.lanes, minimum(along[1] * now.lanes, p.k)
+    c += task % p.k_parts * p.m * p.n
+    for i0 in loop(0, p.m, p.span):
+        for k0 in loop(start, stop, p.depth):
+            for j in loop(first * width, last * width, width):
+                right = [b + minimum(j + s, p.n - 1) * p.b_row + k0 for s in range(width)]
+                for i in loop(i0, minimum(i0 + p.span, p.m), height):
+                    left = [a + minimum(i + r, p.m - 1) * p.a_row + k0 for r in range(height)]
+                    coming = right[0] + (width + i // height % width) * p.b_row
+                    sums = [[Variable(splat(0)) for _ in right] for _ in left]
+                    for k, used in vectors(minimum(stop - k0, p.depth)):
+                        if height > 1:
+                            coming.prefetch(k)
+                        columns = [row.load(k, used) for row in right]
+                        for row, totals in zip(left, sums, strict=True):
+                            factor = row.load(k, used)
+                            for column, total in zip(columns, totals, strict=True):
+                                total.set(fma(factor, column, total.get()))
+                    for r, s in np.ndindex(tile):
+                        with when((i + r < p.m) & (j + s < p.n)):
+                            at = (i + r) * p.c_along_a + (j + s) * p.c_along_b
+                            dot = fold(sums[r][s].get(), add)
+                            for fresh in either((k0 == start) & (p.accumulate == 0)):
+                                c[at] = dot if fresh else c[at] + dot
+
+
+_results = Workspace()
+
+
+def plan_dots(dtype: np.dtype, sizes: tuple[int, int, int], strides: Any, accumulate: bool) -> Any:
+    """For (m, n, k) with m ≤ n. The strides are of a's rows, b's columns, and c's two axes."""
+    (m, n, k), lanes = sizes, lanes_of(dtype)
+    tile = (1, 8) if m < 3 else (4, 6) if lanes * dtype.itemsize == 64 else (4, 3)
+    threads = threads_for((m + 4) * n * k / lanes / 2)
+    # When the result is small, each thread takes a part of every row, and so needs only that
+    # part of each factor in its cache.
+    k_parts = threads if k >= 512 * threads and 8 * n * threads <= k else 1
+    length = ceil_div(k, k_parts * lanes) * lanes
+    depth = length if m < 3 else round_up(ceil_div(length, ceil_div(length, 1024)), lanes)
+    blocks = depth, round_up(max(BLOCK // depth, 1), tile[0])
+    if k_parts == 1:
+        parts = min(threads, ceil_div(n, tile[1]))
+        plan = _Dots._make((*sizes, *strides, accumulate, *blocks, parts, 1))
+        return Launch(_dots, dtype, parts, plan, tile=tile)
+    along_rows = strides[3] == 1
+    layout = (n, 1) if along_rows else (1, m)
+    plan = _Dots._make((*sizes, *strides[:2], *layout, False, *blocks, 1, k_parts))
+    launch = Launch(_dots, dtype, k_parts, plan, tile=tile)
+
+    def in_parts(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
+        c = c if along_rows else c.T
+        results = _results.array((k_parts, *c.shape), dtype)
+        launch(a, b, results)
+        if not accumulate:
+            c.fill(0)
+        elementwise.apply(identity, results, sums=c)
+
+    return in_parts

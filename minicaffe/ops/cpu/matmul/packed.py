@@ -1,0 +1,145 @@
+"""The general matrix product: register tiles over packed panels of the right factor."""
+
+from collections.abc import Iterator
+from math import inf, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.simd import (
+    Int,
+    Pointer,
+    Real,
+    Variable,
+    either,
+    lanes_of,
+    loop,
+    now,
+    splat,
+    when,
+)
+from minicaffe.ops.cpu.matmul.tile import (
+    BLOCK,
+    WIDTH,
+    ceil_div,
+    each_width,
+    multiply,
+    panels,
+    task_ranges,
+    tile_rows,
+)
+from minicaffe.ops.cpu.team import divide
+from minicaffe.ops.formula import maximum, minimum
+
+
+class _Tiled(NamedTuple):
+    batch: int
+    groups: int
+    m: int
+    n: int
+    k: int
+    a_row: int
+    b_row: int
+    c_row: int
+    accumulate: int
+    depth: int
+    span: int
+    m_parts: int
+    n_parts: int
+    batch_parts: int
+
+
+def _tiled(
+    task: Int, packed: Pointer, a: Pointer, b: Pointer, c: Pointer, bias: Any, low: Real, p: _Tiled
+) -> None:
+    """c[i] = max(a[i % groups]·b[i] + bias, low) for a batch of row-major matrices.
+
+    A block of b, `depth` rows by `span` vectors, is packed into panels once and then serves
+    every row of a, which is read where it lies.
+    """
+    lanes, rows = now.lanes, tile_rows()
+    row_tiles, (first, last), batches = task_ranges(
+        task,
+        (p.m_parts, ceil_div(p.m, rows)),
+        (p.n_parts, ceil_div(p.n, lanes)),
+        (p.batch_parts, p.batch),
+    )
+
+    def block(i: Int, start: Int, stop: Int, k0: Int) -> None:
+        depth, group = minimum(p.k - k0, p.depth), i % p.groups * p.m
+        source = b + (i * p.k + k0) * p.b_row
+        for k8 in loop(0, depth, 8):
+            for vector, width in panels(start, stop):
+                panel = packed + (vector - start) * depth * lanes
+                for known in each_width(width):
+                    for k in loop(k8, minimum(k8 + 8, depth)):
+                        for v in range(known):
+                            column = (vector + v) * lanes
+                            used = p.n - column if v == known - 1 else None
+                            value = source.load(k * p.b_row + column, used)
+                            panel.store((k * known + v) * lanes, value)
+        for row in loop(row_tiles[0] * rows, row_tiles[1] * rows, rows):
+            numbers = [group + minimum(row + r, p.m - 1) for r in range(rows)]
+            left = [a + number * p.a_row + k0 for number in numbers]
+            for vector, width in panels(start, stop):
+                panel = packed + (vector - start) * depth * lanes
+                out = c + (i * p.m + row) * p.c_row + vector * lanes
+                # The first few rows of tiles fetch the next block of b as they go.
+                ahead = minimum(row // rows - row_tiles[0], width - 1) + vector
+                coming = source + depth * p.b_row + ahead * lanes
+                for known in each_width(width):
+                    tile = multiply(left, known, terms(panel, known, depth, coming))
+                    finish(tile, out, row, numbers, p.n - vector * lanes, k0, k0 + depth)
+
+    def terms(panel: Pointer, width: int, depth: Int, coming: Pointer) -> Iterator[Any]:
+        for k in loop(depth):
+            coming.prefetch(k * p.b_row)
+            yield k, panel + k * width * lanes
+
+    def finish(
+        tile: Any, out: Pointer, row: Int, numbers: Any, room: Int, k0: Int, k1: Int
+    ) -> None:
+        floor = Variable(splat(-inf))
+        with when(k1 == p.k):
+            floor.set(splat(low))
+        for fresh in either((k0 == 0) & (p.accumulate == 0)):
+            for r, values in enumerate(tile):
+                with when(row + r < p.m):
+                    for v, value in enumerate(values):
+                        at = r * p.c_row + v * lanes
+                        used = room - v * lanes if v == len(values) - 1 else None
+                        if not fresh:
+                            value += out.load(at, used)
+                        elif bias is not None:
+                            value += bias[numbers[r]]
+                        out.store(at, maximum(value, floor.get()), used)
+
+    for i in loop(*batches):
+        for start in loop(first, last, p.span):
+            for k0 in loop(0, p.k, p.depth):
+                block(i, start, minimum(start + p.span, last), k0)
+
+
+def tiled(
+    dtype: np.dtype,
+    sizes: tuple[int, int, int],
+    row_strides: tuple[int, int, int],
+    accumulate: bool = False,
+    batch: int = 1,
+    groups: int = 1,
+) -> Launch:
+    """Plan a product of (m, n, k). Call the result with (a, b, c, bias, lowest value)."""
+    (m, n, k), lanes = sizes, lanes_of(dtype)
+    # With few rows, the time goes in reading b, which is fastest along long stretches of its rows.
+    deepest = max(BLOCK // n // (1 + (n > 64)), 256 if m > 64 else 64)
+    depth = ceil_div(k, ceil_div(k, deepest))
+    span = max(BLOCK // (depth * lanes * WIDTH), 1) * WIDTH
+
+    def cycles(row_tiles: int, columns: int, images: int) -> float:
+        return images * k * (row_tiles * lanes / 4 * (columns + 0.5) + 6 * columns)
+
+    moved = (batch > 1) * batch * (m + k) * n / lanes
+    parts = divide((ceil_div(m, lanes // 2), ceil_div(n, lanes), batch), cycles, moved)
+    plan = _Tiled(batch, groups, m, n, k, *row_strides, accumulate, depth, span, *parts)
+    return Launch(_tiled, dtype, prod(parts), plan, scratch=depth * span * lanes)

@@ -1,0 +1,81 @@
+"""The register tile inside every matrix product and convolution.
+
+A tile is half a vector's worth of rows by up to three vectors of columns: 24 of 32 wide
+registers, or 12 of 16. Its left factors are read one number at a time, from wherever they lie,
+so an image need never be rearranged into a matrix. The right factors come as vectors from a
+panel, which is packed so that they follow one another.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from minicaffe.ops.cpu.jit.simd import (
+    Int,
+    Pointer,
+    Variable,
+    Vector,
+    fma,
+    loop,
+    now,
+    share,
+    splat,
+    when,
+)
+
+WIDTH = 3  # vectors in a full panel
+BLOCK = 96 * 1024  # elements that stay in a core's second-level cache
+
+
+def ceil_div(count: Int, unit: Int) -> Int:
+    return (count + unit - 1) // unit
+
+
+def round_up(count: Int, unit: Int) -> Int:
+    return ceil_div(count, unit) * unit
+
+
+def tile_rows() -> int:
+    return now.lanes // 2
+
+
+def task_ranges(task: Int, *axes: tuple[Int, Int]) -> list[tuple[Int, Int]]:
+    """A task's start and stop along each axis, given as (parts, length)."""
+    ranges = []
+    for parts, length in reversed(axes):
+        ranges.append(share(task % parts, parts, length))
+        task = task // parts
+    return ranges[::-1]
+
+
+def panels(start: Int, stop: Int) -> Iterator[tuple[Int, Int]]:
+    """Cut a range of vectors into even panels: (first vector, width)."""
+    count = ceil_div(stop - start, WIDTH)
+    for panel in loop(count):
+        first, last = share(panel, count, stop - start)
+        yield start + first, last - first
+
+
+def each_width(width: Int) -> Iterator[int]:
+    """Compile the body once for each possible width."""
+    for known in range(WIDTH, 0, -1):
+        with when(width == known):
+            yield known
+
+
+def multiply(
+    rows: Sequence[Pointer], width: int, terms: Iterator[tuple[Int, Pointer]]
+) -> list[list[Vector]]:
+    """tile[r][v] = Σ rows[r][offset]·panel[v], over the (offset, panel) pairs of a `loop`."""
+    sums = [[Variable(splat(0)) for _ in range(width)] for _ in rows]
+    for offset, panel in terms:
+        columns = [panel.load(v * now.lanes) for v in range(width)]
+        for row, totals in zip(rows, sums, strict=True):
+            factor = splat(row[offset])
+            for column, total in zip(columns, totals, strict=True):
+                total.set(fma(factor, column, total.get()))
+    return [[total.get() for total in totals] for totals in sums]
+
+
+def store_tile(tile: list[list[Vector]], out: Pointer, add: bool = False) -> None:
+    """Write a tile's rows one after another."""
+    for i, value in enumerate(value for row in tile for value in row):
+        (out.add if add else out.store)(i * now.lanes, value)
