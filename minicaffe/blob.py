@@ -1,138 +1,34 @@
 """Blobs: an N-dimensional array of values and one of gradients."""
 
+import threading
+from collections.abc import Iterable
 from math import prod
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minicaffe.errors import LimitError, NetError, format_shape
 from minicaffe.ops import Array, Shape
-from minicaffe.runtime import CPU, Device, default_device
+from minicaffe.ops.base import Keyed
+from minicaffe.ops.storage import Storage
+from minicaffe.ops.view import NO_NUMBERS_WHILE_TRACING, View
+from minicaffe.runtime import Device, default_device
 from minicaffe.schema.limits import MAX_AXES, MAX_COUNT
-from minicaffe.system import aligned_zeros
 
 
-class Memory:
-    """The storage behind a blob's data or diff, allocated on first use.
+class _Tracing(threading.local):
+    keys: dict[Keyed, object] | None = None
+    """While this thread traces a pass: whatever that has depended on, and its key at the time."""
 
-    `latest` says where the current contents are: on the "host", on the "device", on "loan" in
-    somebody else's array, or nowhere because they are all "zero".
-    """
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.capacity = 0
-        self.latest = "host"
-        self.views: dict[Shape, Array] = {}  # the provider's views that are current
-        self._release()
-        device.residents.add(self)
+tracing = _Tracing()
 
-    def _release(self) -> None:
-        self.host: Any = None
-        self.on_device: Array = None
-        self.loan: Any = None
-        self.exposed = False  # someone may hold a view of `host`, so it must stay current
-        self._mark("host")
 
-    def _mark(self, latest: str) -> None:
-        if latest != self.latest and "loan" in (latest, self.latest) and self.on_device is None:
-            self.device.epoch += 1  # on the host, a loan is used where it lies
-        self.latest = latest
-        self.views.clear()
-        if self.on_device is not None:
-            self.device.outdated.add(self)
-
-    def reserve(self, count: int) -> None:
-        if count > self.capacity:
-            self.capacity = count
-            self._release()
-
-    def read(self) -> np.ndarray:
-        """Bring the host's copy up to date and return it, flat."""
-        if self.host is None:
-            self.host = aligned_zeros(self.capacity, self.device.ops.dtype)
-        if self.latest == "device":
-            self.device.ops.download(self.on_device, self.host)
-        elif self.latest != "host":
-            if self.latest == "loan":
-                self.host[: self.loan.size] = self.loan
-            else:
-                CPU.fill(self.host)
-            self._mark("host")
-        return self.host
-
-    def expose(self) -> np.ndarray:
-        """The host's copy, for someone who may write to it and keep it."""
-        host = self.read()
-        self.device.looks += 1
-        if not self.exposed:
-            self.exposed = True
-            self.device.epoch += 1
-        if self.latest != "host":
-            self._mark("host")
-        return host
-
-    def view(self, shape: Shape) -> Array:
-        """The provider's copy, which becomes the current one."""
-        ops = self.device.ops
-        if ops.on_host:
-            flat = self.loan if self.latest == "loan" else self.read()
-        else:
-            if self.on_device is None:
-                self.on_device = ops.zeros((self.capacity,))
-            self.synchronize()
-            flat = self.on_device
-        if len(self.views) > 8:
-            self.views.clear()
-        view = self.views[shape] = flat[: prod(shape)].reshape(shape)
-        return view
-
-    def synchronize(self) -> None:
-        """Make the device's copy, if there is one, the current one."""
-        if self.on_device is None:
-            return
-        ops = self.device.ops
-        if self.latest == "loan":
-            ops.upload(self.loan, self.on_device[: self.loan.size])
-        elif self.latest == "zero":
-            ops.fill(self.on_device)
-        elif self.latest == "host" and self.host is not None:
-            ops.upload(self.host, self.on_device)
-        self.latest = "device"
-
-    def borrow(self, array: np.ndarray) -> None:
-        self.loan = np.ascontiguousarray(array, self.device.ops.dtype).ravel()
-        if self.latest == "loan" and self.on_device is None:
-            self.views.clear()  # the usual case, once for every batch
-        else:
-            self._defer("loan")
-
-    def own(self) -> None:
-        """End a loan, before the contents are changed in place."""
-        if self.latest == "loan" and self.device.ops.on_host:
-            self.read()
-
-    def clear(self) -> None:
-        self._defer("zero")
-
-    def _defer(self, latest: str) -> None:
-        self._mark(latest)
-        if self.exposed and self.device.ops.on_host:
-            self.read()
-
-    def claim(self) -> bool:
-        """Drop a pending `clear`, for a caller who will write every element."""
-        pending = self.latest == "zero"
-        if pending:
-            self.latest = "host" if self.device.ops.on_host else "device"
-        return pending
-
-    def evict(self) -> None:
-        """Leave the provider, keeping the contents."""
-        if self.latest == "device":
-            self.expose()
-        self.on_device = None
-        self.views.clear()
+def watch(*things: Keyed) -> None:
+    """If a pass is being traced, make its program last only while these things' keys do."""
+    if (keys := tracing.keys) is not None:
+        for thing in things:
+            keys.setdefault(thing, thing.program_key)
 
 
 class Blob:
@@ -140,20 +36,28 @@ class Blob:
 
     `data` and `diff` are live NumPy views. They stay live until the blob grows; on a GPU they are
     brought up to date whenever the attribute is read. Layers compute on `value` and `grad`, the
-    same contents as arrays of the current provider.
+    same contents as arrays of the current provider, or as views while a pass is traced.
     """
 
-    def __init__(self, shape: Any = (0,), name: str = "", device: Device = default_device) -> None:
-        self.name = name
-        self.device = device
+    def __init__(
+        self, shape: Iterable[int] = (0,), name: str = "", device: Device = default_device
+    ) -> None:
+        self.name, self.device = name, device
         self.shape: Shape = (0,)
         self.count = 0
-        self.data_storage = Memory(device)
-        self.diff_storage = Memory(device)
+        self.data_storage, self.diff_storage = Storage(device.ops.dtype), Storage(device.ops.dtype)
+        self._changed()
         self.reshape(*shape)
 
     def __repr__(self) -> str:
         return f"<Blob {self.name!r} {format_shape(self.shape)}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy stands alone, with the same numbers."""
+        return _blob_of, (self.name, self.data.copy(), self.diff.copy())
+
+    def _changed(self) -> None:
+        self.program_key = self.shape, self.data_storage, self.diff_storage
 
     def reshape(self, *shape: int) -> None:
         """Change the shape. The storage, and so the contents, are kept unless it must grow."""
@@ -161,74 +65,92 @@ class Blob:
             return
         shape = tuple(map(int, shape))
         count = prod(shape)
-        described = f'blob "{self.name}" would have shape {format_shape(shape)}'
-        if any(size < 0 for size in shape):
-            raise NetError(f"{described}, but sizes cannot be negative")
-        if len(shape) > MAX_AXES or prod(size or 1 for size in shape) > MAX_COUNT:
+        if min(shape, default=0) < 0:
+            raise NetError(f"{self._with_shape(shape)}, but sizes cannot be negative")
+        if len(shape) > MAX_AXES or (count or prod(size or 1 for size in shape)) > MAX_COUNT:
             raise LimitError(
-                f"{described}; the limits are {MAX_COUNT:,} elements and {MAX_AXES} axes"
+                f"{self._with_shape(shape)}; the limits are {MAX_COUNT:,} elements and "
+                f"{MAX_AXES} axes"
             )
         self.shape, self.count = shape, count
-        self.device.epoch += 1
-        self.data_storage.reserve(count)
-        self.diff_storage.reserve(count)
+        self.data_storage.resize(count)
+        self.diff_storage.resize(count)
+        self._changed()
+
+    def _with_shape(self, shape: Shape) -> str:
+        return f'blob "{self.name}" would have shape {format_shape(shape)}'
 
     @property
     def data(self) -> np.ndarray:
-        return self.data_storage.expose()[: self.count].reshape(self.shape)
+        return self._on_host(self.data_storage)
 
     @data.setter
-    def data(self, values: Any) -> None:
+    def data(self, values: ArrayLike) -> None:
         self.data[...] = values
 
     @property
     def diff(self) -> np.ndarray:
-        return self.diff_storage.expose()[: self.count].reshape(self.shape)
+        return self._on_host(self.diff_storage)
 
     @diff.setter
-    def diff(self, values: Any) -> None:
+    def diff(self, values: ArrayLike) -> None:
         self.diff[...] = values
 
     @property
     def value(self) -> Array:
-        view = self.data_storage.views.get(self.shape)
-        return self.data_storage.view(self.shape) if view is None else view
+        return self._for_ops(self.data_storage)
 
     @property
     def grad(self) -> Array:
-        view = self.diff_storage.views.get(self.shape)
-        return self.diff_storage.view(self.shape) if view is None else view
+        return self._for_ops(self.diff_storage)
 
     def read(self) -> np.ndarray:
-        """The data on the host, only to be looked at now. Cheaper than `data` on a GPU."""
-        self.device.looks += 1
-        return self.data_storage.read()[: self.count].reshape(self.shape)
+        """The data on the host, only to be looked at now. It is never dearer than `data`."""
+        return self._on_host(self.data_storage, writable=False)
+
+    def _on_host(self, storage: Storage, writable: bool = True) -> np.ndarray:
+        if tracing.keys is not None:
+            raise NetError(NO_NUMBERS_WHILE_TRACING)
+        if storage.count < self.count:  # another blob that shares it has shrunk
+            storage.resize(self.count)
+        try:
+            flat = storage.writable() if writable else storage.readable().reshape(-1)
+        except MemoryError as error:
+            raise LimitError(
+                f'blob "{self.name}" ({format_shape(self.shape)}) is out of memory ({error}); '
+                "use a smaller batch or input"
+            ) from None
+        return flat[: self.count].reshape(self.shape)
+
+    def _for_ops(self, storage: Storage) -> Array:
+        if storage.count < self.count:
+            storage.resize(self.count)
+        view, keys = View(storage, self.shape), tracing.keys
+        if keys is None:
+            return self.device.ops.array(view)
+        keys.setdefault(self, self.program_key)
+        return view
 
     def bind(self, array: np.ndarray) -> None:
-        """Take an array's shape and contents, without a copy unless someone could write to it.
+        """Take an array's shape and contents, without a copy unless a user holds a view of `data`.
 
-        The array must not change until the next `borrow`.
+        The array is never written to, and must not change until the next `bind`.
         """
         if array.shape != self.shape:
             self.reshape(*array.shape)
-        self.data_storage.borrow(array)
+        storage = self.data_storage
+        storage.bind(np.ascontiguousarray(array, storage.dtype))
 
     def clear_diff(self) -> None:
-        """Zero the diff."""
-        self.device.ops.fill(self.grad)
-
-    def grad_to_add_to(self) -> tuple[Array, bool]:
-        """`grad`, and whether to add to it. If not, it counts as zero and must be overwritten."""
-        fresh = self.diff_storage.claim()
-        return self.grad, not fresh
+        self.diff = 0
 
     def share_data(self, other: "Blob") -> None:
-        self.device.epoch += self.data_storage is not other.data_storage
         self.data_storage = other.data_storage
+        self._changed()
 
     def share_diff(self, other: "Blob") -> None:
-        self.device.epoch += self.diff_storage is not other.diff_storage
         self.diff_storage = other.diff_storage
+        self._changed()
 
     def axis(self, axis: int) -> int:
         """Check an axis, which may count from the end, and return it counted from the start."""
@@ -249,7 +171,24 @@ class Blob:
             raise NetError(f'blob "{self.name}" has more than 4 axes; use its shape instead')
         return self.shape[axis] if axis < len(self.shape) else 1
 
-    num = property(lambda self: self._legacy(0))
-    channels = property(lambda self: self._legacy(1))
-    height = property(lambda self: self._legacy(2))
-    width = property(lambda self: self._legacy(3))
+    @property
+    def num(self) -> int:
+        return self._legacy(0)
+
+    @property
+    def channels(self) -> int:
+        return self._legacy(1)
+
+    @property
+    def height(self) -> int:
+        return self._legacy(2)
+
+    @property
+    def width(self) -> int:
+        return self._legacy(3)
+
+
+def _blob_of(name: str, data: np.ndarray, diff: np.ndarray) -> Blob:
+    blob = Blob(data.shape, name)
+    blob.data, blob.diff = data, diff
+    return blob

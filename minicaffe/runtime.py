@@ -2,11 +2,9 @@
 
 import logging
 from functools import cache
-from typing import Any
-from weakref import WeakSet
 
 from minicaffe.errors import MissingExtraError, import_extra
-from minicaffe.ops import Ops
+from minicaffe.ops import Provider
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.random import thread_stream
 
@@ -14,28 +12,10 @@ logger = logging.getLogger(__name__)
 
 
 class Device:
-    """Where a set of blobs is computed on. They all move when the provider changes."""
+    """Where a set of nets compute. They follow a change of provider at their next pass."""
 
-    def __init__(self, ops: Ops) -> None:
+    def __init__(self, ops: Provider) -> None:
         self.ops = ops
-        self.residents: WeakSet[Any] = WeakSet()
-        self.outdated: WeakSet[Any] = WeakSet()  # those whose device copy is behind
-        self.epoch = 0
-        """Rises whenever recorded operations could have the wrong shapes or addresses."""
-        self.looks = 0
-        """Rises whenever someone is handed a blob's host array."""
-
-    def flush(self) -> None:
-        """Bring every device copy up to date."""
-        while self.outdated:
-            self.outdated.pop().synchronize()
-
-    def move_to(self, ops: Ops) -> None:
-        if ops is not self.ops:
-            for memory in list(self.residents):
-                memory.evict()
-            self.ops = ops
-            self.epoch += 1
 
 
 CPU = CpuOps()
@@ -44,7 +24,7 @@ _device = 0
 
 
 @cache
-def gpu_ops(device: int) -> Ops:
+def gpu_ops(device: int) -> Provider:
     """The provider for a GPU. With none to be had, say so once and return the CPU's."""
     try:
         torch = import_extra("torch", "torch", "A GPU")
@@ -61,12 +41,12 @@ def gpu_ops(device: int) -> Ops:
 
 def set_mode_cpu() -> None:
     """Run nets on the CPU, those that exist already included."""
-    default_device.move_to(CPU)
+    default_device.ops = CPU
 
 
 def set_mode_gpu() -> None:
     """Run nets on the GPU that `set_device` chose, or on the CPU if there is none."""
-    default_device.move_to(gpu_ops(_device))
+    default_device.ops = gpu_ops(_device)
 
 
 def set_device(device: int) -> None:
@@ -79,9 +59,9 @@ def set_device(device: int) -> None:
 def set_tf32(allowed: bool) -> None:
     """Let the GPU round the factors of products to TF32. The default is strict float32."""
     import_extra("torch", "torch", "TF32")
-    from minicaffe.ops.torch import TorchOps
+    from minicaffe.ops.torch.kernels import Kernels
 
-    TorchOps.tf32 = allowed
+    Kernels.tf32 = allowed
 
 
 def set_random_seed(seed: int) -> None:

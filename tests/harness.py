@@ -11,8 +11,7 @@ Each check's name ends the test's id, so `-k gradient` selects one:
     formula    the tops against `expected`, in place of a recording
     in_place   the same numbers with the first top named like the first bottom, or a refusal if
                the two differ in shape
-    unfused    the same numbers with `fused=False`, for cases of several layers
-    replay     the same bits from recorded passes as from unrecorded ones
+    program    the same numbers from a program, run many times, as with `fused=False`
     torch      the same numbers on the PyTorch provider, on MINICAFFE_TEST_DEVICE (default "cpu")
     onnx       the export builds and verifies, in the TEST phase and for layers with a mapping
 
@@ -38,12 +37,12 @@ from minicaffe.compare.seeding import drawn, param_recipes
 from minicaffe.compare.sides import Name, Ours
 from minicaffe.errors import NetError
 from minicaffe.layers.base import TEST, TRAIN, Layer
-from minicaffe.net.replay import WARM_UP
 from minicaffe.ops.cpu import CpuOps
 
 __all__ = ["TEST", "TRAIN", "Case", "labels", "layer_tests", "uniform"]
 
 SEED = 1701
+PASSES = 8
 STEP = 1e-6  # of finite differences
 MARGIN = 0.02  # kept between a drawn input and a kink
 
@@ -216,7 +215,7 @@ def check_gradient(case):
         blob.diff = 3
     for name, diff in diffs.items():
         net.blobs[name].diff = diff
-    net.run_backward(given=diffs)
+    net.run_backward()
     for index, blob in enumerate(blobs):
         direction = random.normal(size=blob.shape)
         terms = (blob.diff - 3 * (index >= len(case.varying))) * direction
@@ -247,30 +246,27 @@ def check_in_place(case):
     assert_close(results, plain)
 
 
-def check_unfused(case):
-    assert_close(case.run(), case.run(fused=False))
-
-
-def check_replay(case):
+def check_program(case):
     """Inputs and weights are nudged between passes, and the random stream goes on."""
 
-    def results(recorded):
-        ops = CpuOps()
-        if not recorded:
-            ops.record = lambda work, loans: None
-        net = recorder.build(Ours(ops), case.job)
+    def results(fused):
+        net = recorder.build(Ours(CpuOps(), fused), case.job)
         moving = [net.blobs[name] for name in case.varying] + [p.blob for p in net.learnables]
-        for turn in range(WARM_UP + 5):
+        for turn in range(PASSES):
             for blob in moving:
                 blob.data *= 0.99
             net.forward()
             if case.backward:
                 for name in case.top_names:
                     net.blobs[name].diff = turn
-                net.run_backward(given=case.top_names)
-        return [(blob.data, blob.diff) for blob in (*net.blobs.values(), *moving)]
+                net.run_backward()
+        stretches = net.passes.get("forward", 0, len(net.steps)).stretches
+        assert bool(stretches) == (fused and any(step.traced for step in net.steps))
+        assert all(stretch.program.runs >= PASSES - 1 for stretch in stretches)
+        blobs = enumerate([*net.blobs.values(), *moving])
+        return {Name(k, b.name, i): getattr(b, k) for i, b in blobs for k in ("data", "diff")}
 
-    np.testing.assert_equal(results(recorded=True), results(recorded=False))
+    assert_close(results(fused=True), results(fused=False))
 
 
 def check_torch(case):
@@ -335,8 +331,7 @@ CHECKS = {
     "recording": (check_recording, lambda case: case.equivalent or not case.expected),
     "formula": (check_formula, lambda case: case.expected),
     "in_place": (check_in_place, lambda case: case.inputs and case.tops and not is_net(case.layer)),
-    "unfused": (check_unfused, lambda case: is_net(case.layer)),
-    "replay": (check_replay, lambda case: True),
+    "program": (check_program, lambda case: True),
     "torch": (check_torch, lambda case: True),
     "onnx": (check_onnx, lambda case: case.phase == TEST),
 }

@@ -8,8 +8,6 @@ Example:
 """
 
 import argparse
-from collections.abc import Callable
-from time import perf_counter
 
 from minicaffe.cli import common
 
@@ -23,37 +21,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
+    from minicaffe.net.timing import time_layers
+
     common.use_device(args)
     net = common.load_net(args)
-    ops, units = net.context.device.ops, net.units()
-
-    def timed(work: Callable[[], None]) -> float:
-        start = perf_counter()
-        work()
-        ops.synchronize()
-        return perf_counter() - start
-
-    net.run_forward()  # compiles, and allocates
-    net.run_backward()
-    seconds = np.zeros((len(units), 2))
     with common.progress("Timing", args.iterations) as advance:
-        for _ in range(args.iterations):
-            net.clear_param_diffs()
-            seconds[:, 0] += [timed(unit.forward) for unit in units]
-            seconds[::-1, 1] += [timed(unit.backward) for unit in reversed(units)]
-            advance()
-    seconds /= args.iterations
+        timings = time_layers(net, args.iterations, advance)
 
     rows = []
-    for unit, times in zip(units, seconds, strict=True):
-        steps = unit.steps
+    for steps, *times in timings:
         row = [" + ".join(step.name for step in steps), " + ".join(step.type for step in steps)]
         counts = np.sum([step.multiply_adds() for step in steps], axis=0)
         for time, count in zip(times, counts, strict=True):
             row += [f"{time * 1e3:.3f}", f"{2e-9 * count / time:.0f}" if count else ""]
         rows.append(row)
     common.print_table(["layer", "type", "forward ms", "GFLOP/s", "backward ms", "GFLOP/s"], rows)
-    forward, backward = seconds.sum(axis=0) * 1e3
+    forward, backward = np.sum([times for _, *times in timings], axis=0) * 1e3
     common.say(f"Average Forward pass: {forward:.6g} ms.")
     common.say(f"Average Backward pass: {backward:.6g} ms.")
     common.say(f"Average Forward-Backward: {forward + backward:.6g} ms.")

@@ -22,7 +22,7 @@ _BORROW_ABOVE = 2**16  # Smaller blobs may be running statistics, which a forwar
 
 def _instance(spec: Message) -> Layer:
     """The layer before set-up, to read its abilities from. Nothing is imported or opened."""
-    return create_layer(spec, Context(dry=True, room=0))
+    return create_layer(spec, Context(dry=True))
 
 
 def _exports(layer: Layer) -> bool:

@@ -17,7 +17,6 @@ from minicaffe.export.checked import Export, prepare
 from minicaffe.export.probes import Arrays, Axis, Shapes
 from minicaffe.export.session import runtime_errors
 from minicaffe.net import Net, batches
-from minicaffe.net.replay import WARM_UP
 
 _MOST_PLANS = 4  # Each holds a copy of the weights.
 _MOST_SHORTCUTS = 1024
@@ -172,7 +171,7 @@ class FrozenNet:
 def _seconds(work: Callable[[], object]) -> float:
     """The median of a few runs, made after the other engine's threads have stopped spinning."""
     time.sleep(0.05)
-    first = timeit.repeat(work, number=1, repeat=WARM_UP + 2)[-1]
+    first = timeit.repeat(work, number=1, repeat=2)[-1]
     return median(timeit.repeat(work, number=1, repeat=min(int(0.1 / first) + 3, 100)))
 
 

@@ -1,24 +1,24 @@
 """The contract between a layer and its net."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from math import prod
+from enum import Enum, Flag, auto
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import ClassVar, SupportsIndex, TypeVar
 
 import numpy as np
 
-from minicaffe import files, fillers, runtime
+from minicaffe import files, fillers
 from minicaffe.blob import Blob
-from minicaffe.errors import ExportError, LimitError, NetError, format_shape
-from minicaffe.ops import Ops, Shape
+from minicaffe.errors import ExportError, NetError, format_shape
+from minicaffe.layers.graph import Graph
+from minicaffe.ops import Ops, Slot
 from minicaffe.random import Random, thread_stream
-from minicaffe.runtime import Device
+from minicaffe.runtime import Device, default_device
 from minicaffe.schema import Message, pb
-from minicaffe.system import memory_limit
 
-if TYPE_CHECKING:
-    from minicaffe.layers.graph import Graph
+L = TypeVar("L", bound="Layer")
 
 Blobs = list[Blob]
 TRAIN: int = pb.TRAIN
@@ -39,11 +39,25 @@ class Role(Enum):
     """It scores the net's results, and has no gradient."""
 
 
+class Reads(Flag):
+    """The data that a layer's backward needs. If an in-place layer would overwrite that, the net
+    saves a copy during forward, and shows backward the copy."""
+
+    NOTHING = 0
+    BOTTOM = auto()
+    TOP = auto()
+    SIGN = auto()
+    """Only whether the bottom is above 0, which the layer's own forward leaves as it is."""
+    SAVED = auto()
+    """With BOTTOM or TOP: always show a copy, labels aside. This is for layers that in Caffe keep
+    what they need, so that an edit of the blob after forward does not reach their gradient."""
+
+
 @dataclass
 class Context:
     """What the layers of a net are given besides their own settings."""
 
-    device: Device = runtime.default_device
+    device: Device = default_device
     stream: Random | None = None
     """A random stream to use in place of the calling thread's."""
     source: Path | None = None
@@ -55,8 +69,8 @@ class Context:
     """Fillers run. Without, learned blobs start at 0, which suits weights about to be replaced."""
     dry: bool = False
     """Only shapes are wanted: nothing is filled or read, and no Python layer is imported."""
-    room: int = field(default_factory=memory_limit)
-    """The bytes that are not yet spoken for."""
+    iteration: Slot = field(default_factory=Slot)
+    """The iteration that the net's solver is at, for layers that follow a schedule."""
 
     def __post_init__(self) -> None:
         self.fill &= not self.dry
@@ -64,17 +78,6 @@ class Context:
     @property
     def random(self) -> Random:
         return self.stream or thread_stream()
-
-    def claim(self, shape: Shape, copies: int = 1) -> None:
-        """Refuse, before anything is allocated, a net that cannot fit in memory."""
-        ops = self.device.ops
-        size = prod(shape) * ops.dtype.itemsize * copies
-        if size > self.room and ops.on_host and not self.dry:
-            raise LimitError(
-                f"a blob of shape {format_shape(shape)} needs {size / 1e9:.3g} GB, and only "
-                f"{self.room / 1e9:.3g} GB of memory is left; use a smaller batch or input"
-            )
-        self.room -= size
 
 
 class Parameters(list[Blob]):
@@ -87,24 +90,42 @@ class Parameters(list[Blob]):
     def add_blob(self, *shape: int, filler: Message = None) -> Blob:
         """Append a blob, filled with zeros or by a FillerParameter."""
         blob = Blob(shape, f"{self._name}.{len(self)}", self._context.device)
-        self._context.claim(blob.shape)
         # New storage is zero already, and leaving it untouched speeds up loading weights into it.
         if filler is not None and filler.ListFields() and self._context.fill:
             fillers.fill(blob.data, filler, self._context.random)
         self.append(blob)
         return blob
 
+    def __setitem__(self, index: SupportsIndex | slice, found: Blob | Iterable[Blob], /) -> None:
+        """As in pycaffe, the layer then uses that very blob."""
+        items = list(found) if isinstance(index, slice) and isinstance(found, Iterable) else [found]
+        if not all(isinstance(item, Blob) for item in items):
+            raise NetError(
+                f'params["{self._name}"] holds blobs, and was given {type(found).__name__}; to set '
+                f'the numbers, write params["{self._name}"][i].data[...] = values'
+            )
+        list.__setitem__(self, index, items if isinstance(index, slice) else found)  # type: ignore
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return list, (list(self),)
+
+    @property
+    def program_key(self) -> tuple[Blob, ...]:
+        return tuple(self)
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
 
 class Layer:
     """One step of a net. Subclasses write `setup`, `reshape`, `forward` and `backward`.
 
-    Built-in layers compute on `blob.value` and `blob.grad` through `self.ops`, and so run on any
-    device. A layer that uses `blob.data` and `blob.diff` instead runs on the host.
+    On `blob.data` and `blob.diff` a layer runs on the host, as in pycaffe. On `blob.value` and
+    `blob.grad`, through `self.ops`, it runs on any device.
 
     A layer raises a `MinicaffeError` that says what was expected, what was found and what to
     change; the net puts the file and the layer's name in front.
 
-    The attributes below are what the net plans from. `setup` may override them.
+    The net plans from the attributes below. `setup` may override all but the first.
     """
 
     role: ClassVar[Role] = Role.COMPUTE
@@ -113,39 +134,28 @@ class Layer:
     """The fewest and the most. None is no limit."""
     in_place = False
     """Forward and backward are right when top i is bottom i. If not, the net makes a copy."""
-    backward_reads: tuple[str, ...] = ("bottom", "top")
-    """Whose data backward needs. The net keeps it from being overwritten in place."""
+    backward_reads = Reads.BOTTOM | Reads.TOP
     aliases_bottom = False
     """The tops share the first bottom's data."""
-    passes_diff: tuple[int, ...] = ()
-    """Bottoms whose diff equals the top's. Backward must cope with the two sharing storage."""
-    static_shapes = False
-    """The tops' shapes follow from the bottoms' shapes, so `reshape` can wait for a change."""
-    replayable = False
-    """While shapes stay the same, each pass makes the same `self.ops` calls and nothing else."""
     no_gradient_bottoms: tuple[int, ...] = ()
-    """Bottoms that have no gradient, which `force_backward` therefore leaves out."""
-    loose_weight_shapes = False
-    """Stored blobs may differ from its own in axes of size 1."""
-    rectifies = False
-    """`forward` takes `rectify=True`, and then clamps its top at 0 in the same pass."""
+    """Such as labels. `force_backward` leaves them out."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        # Python layers often define `__init__` without calling the base class's.
+    def __new__(cls: type[L], *args: object, **kwargs: object) -> L:
         layer = super().__new__(cls)
-        Layer.__init__(layer)
+        if cls.__init__ is not Layer.__init__:  # A Python layer's own often does not call ours.
+            Layer.__init__(layer)
         return layer
 
     def __init__(self, layer_param: Message = None, context: Context | None = None) -> None:
         self.layer_param = pb.LayerParameter() if layer_param is None else layer_param
-        self.context = context or Context(room=2**62)
-        self.ops: Ops = self.context.device.ops
+        self.context = context or Context()
         self.type: str = self.layer_param.type
         self.phase: int = self.layer_param.phase
         self.param_str: str = self.layer_param.python_param.param_str
         self.blobs = Parameters(self.layer_param.name, self.context)
-        # The net sets these two once every layer is set up.
-        self.param_propagate_down: list[bool] = []
+        # The net replaces the first before `setup`, and the others once every layer is set up.
+        self.ops: Ops = self.context.device.ops
+        self.param_propagate_down: tuple[bool, ...] = ()
         self.runs_backward = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -164,7 +174,7 @@ class Layer:
         """Overwrite the diffs of the bottoms that `propagate_down` marks, and add to those of
         the blobs that `self.param_propagate_down` marks."""
 
-    def to_onnx(self, graph: "Graph", inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         """Add the forward pass to a graph, and return the values that stand for the tops."""
         raise ExportError("this layer has no ONNX form; export a deploy net without it")
 
@@ -203,23 +213,40 @@ class Layer:
 
 
 class OpsLayer(Layer):
-    """The usual case: one bottom, one top, and all the work done through `self.ops`."""
+    """A layer that does all its work through `self.ops`, by default from one bottom to one top."""
 
     bottom_count: tuple[int, int | None] = (1, 1)
     top_count: tuple[int, int | None] = (1, 1)
-    static_shapes = True
-    replayable = True
+    traced: ClassVar[bool] = True
+    """Its passes make the same `self.ops` calls for as long as its blobs' shapes and its own
+    attributes stay the same. Their Python then runs once, and the net keeps the calls in a program.
+    A class outside minicaffe does not inherit this: it must say so itself."""
     param_blocks: tuple[str, ...] = ()
     """The `*_param` blocks that it reads. The net reports any other block as ignored."""
+    leaves_intact = Reads.NOTHING
+    """What other layers' backward can still read from a blob after this one has run in place."""
 
     def __init_subclass__(cls) -> None:
-        if not cls.__module__.startswith("minicaffe.") and "replayable" not in vars(cls):
-            cls.replayable = False  # nobody has promised that a user's passes never vary
+        if not cls.__module__.startswith("minicaffe.") and "traced" not in vars(cls):
+            cls.traced = False
 
-    @property
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+        object.__setattr__(self, "program_key", object())
+
+    program_key: object
+
+    @cached_property
     def settings(self) -> Message:
-        """The first of those blocks."""
-        return getattr(self.layer_param, self.param_blocks[0])
+        """The first of the `param_blocks`, as it was at set-up."""
+        block = getattr(self.layer_param, self.param_blocks[0])
+        own = type(block)()
+        own.CopyFrom(block)
+        return own
+
+
+def is_traced(layer: Layer) -> bool:
+    return isinstance(layer, OpsLayer) and type(layer).traced
 
 
 def require(condition: object, message: str) -> None:

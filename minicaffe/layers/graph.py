@@ -16,8 +16,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from minicaffe.ops import Array, Slot
 from minicaffe.ops.formula import Formula, trace
+from minicaffe.ops.view import View
 
 OPSET = 17
 END = 2**31 - 1
@@ -79,7 +82,7 @@ class Graph:
 
     def constant(self, values: Any, dtype: Any = None) -> str:
         """Name a constant. Call it to use one array in several nodes, or for another type."""
-        array = np.asarray(values)
+        array = _numbers(values)
         usual = {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64)
         name = self._name("constant")
         self.constants[name] = array.astype(dtype or usual, copy=False)
@@ -118,7 +121,7 @@ class Graph:
         """Add an elementwise formula (see `minicaffe.ops.formula`), and return its result, or a
         list if it has several. Operands broadcast, and all numbers count as float32."""
         names = [x if isinstance(x, str) else self.constant(x, np.float32) for x in operands]
-        results = list(map(self.value, trace(formula, len(names)).run(names, self._apply)))
+        results = list(map(self.value, trace(formula, len(names)).evaluate(names, self._apply)))
         return results[0] if len(results) == 1 else results
 
     def _apply(self, op: str, *operands: Operand) -> str:
@@ -136,7 +139,9 @@ class Graph:
 
         Several in a row become one operator, which runtimes fold into a convolution before it.
         """
-        gain, shift, mean = (np.array(a, np.float64).reshape(-1) for a in (gain, shift, mean))
+        gain, shift, mean = (
+            _numbers(a).astype(np.float64).reshape(-1) for a in (gain, shift, mean)
+        )
         if x in self._affine:
             x, first_gain, first_shift, first_mean = self._affine[x]
             gain, shift, mean = first_gain * gain, (first_shift - mean) * gain + shift, first_mean
@@ -185,3 +190,9 @@ class Graph:
     def count_up(self, x: str, axis: int) -> str:
         """0, 1, ... along an axis of a value, as an int64 vector."""
         return self.node("Range", 0, self.node("Gather", self.shape(x), axis), 1)
+
+
+def _numbers(values: ArrayLike | Array | Slot) -> np.ndarray:
+    if isinstance(values, View):
+        return values.read().copy()
+    return np.asarray(values.value if isinstance(values, Slot) else values)

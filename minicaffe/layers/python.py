@@ -7,12 +7,12 @@ from types import ModuleType
 
 import minicaffe
 from minicaffe.errors import NetError, suggest
-from minicaffe.layers.base import Blobs, Context, Layer, require
+from minicaffe.layers.base import Blobs, Context, Layer, Reads, require
 from minicaffe.layers.registry import register_layer
 from minicaffe.schema import Message
 
 # Caffe hands a Python layer its blobs as they are, in place or not, and keeps nothing for it.
-_CAFFE_HABITS = {"in_place": True, "backward_reads": ()}
+_CAFFE_HABITS = {"in_place": True, "backward_reads": Reads.NOTHING}
 
 
 class StandIn(Layer):

@@ -1,26 +1,42 @@
 """Running more samples than fit in one batch."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from minicaffe.blob import Blob
 from minicaffe.errors import NetError
 
-if TYPE_CHECKING:
-    from minicaffe.net.net import Arrays, Net
+Arrays = dict[str, np.ndarray]
+
+
+class Runnable(Protocol):
+    """As much of a Net as this needs. `backward` is called only if it is asked for."""
+
+    inputs: list[str]
+
+    @property
+    def blobs(self) -> Mapping[str, Blob]: ...
+
+    @property
+    def forward(self) -> Callable[..., Arrays]: ...
+
+    @property
+    def backward(self) -> Callable[..., Arrays]: ...
 
 
 def run_all(
-    net: "Net",
+    net: Runnable,
     blobs: Iterable[str] | None,
     diffs: Iterable[str] | None,
-    arrays: dict[str, Any],
+    given: Mapping[str, ArrayLike],
     backward: bool,
-) -> tuple["Arrays", "Arrays"]:
+) -> tuple[Arrays, Arrays]:
     """Cut the arrays into the net's batches, pad the last with zeros, and join the results."""
-    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    arrays = {name: np.asarray(array) for name, array in given.items()}
     lengths = {name: len(array) for name, array in arrays.items()}
     if len(set(lengths.values())) != 1:
         raise NetError(f"expected arrays with the same number of samples, found {lengths}")

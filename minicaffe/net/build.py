@@ -3,12 +3,13 @@
 import logging
 from dataclasses import dataclass
 
-from minicaffe.blob import Blob
+from minicaffe.blob import Blob, watch
 from minicaffe.errors import NetError, format_shape
 from minicaffe.layers.base import Context, Layer, OpsLayer, Role, require
 from minicaffe.layers.registry import create_layer
 from minicaffe.net.definition import loss_weights
 from minicaffe.net.step import FAULTS, Step, blame
+from minicaffe.ops import Ops
 from minicaffe.schema import Message, blob_to_array, pb
 
 logger = logging.getLogger(__name__)
@@ -20,8 +21,13 @@ class Learnable:
 
     blob: Blob
     spec: Message
-    step: Step
-    """The first layer that has it."""
+    users: list[tuple[Step, int]]
+    """Each layer that has it, and as which of its blobs."""
+
+    @property
+    def step(self) -> Step:
+        """The first of those."""
+        return self.users[0][0]
 
     @property
     def lr_mult(self) -> float:
@@ -30,6 +36,13 @@ class Learnable:
     @property
     def decay_mult(self) -> float:
         return self.spec.decay_mult
+
+    def may_have_diff(self) -> bool:
+        """A frozen parameter's diff stays zero, and takes no memory, until somebody touches it."""
+        if self.lr_mult or any(step.layer.param_propagate_down[i] for step, i in self.users):
+            return True
+        watch(self.blob.diff_storage)
+        return self.blob.diff_storage.is_allocated
 
 
 def _check_count(kind: str, found: int, allowed: tuple[int, int | None]) -> None:
@@ -55,8 +68,8 @@ def _report_ignored(layer: Layer, spec: Message) -> None:
 class Builder:
     """Sets layers up one after another, in file order."""
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, context: Context, ops: Ops | None = None) -> None:
+        self.context, self.ops = context, ops or context.device.ops.for_net()
         self.steps: list[Step] = []
         self.blobs: dict[str, Blob] = {}
         self.unread: set[str] = set()
@@ -74,12 +87,6 @@ class Builder:
         except FAULTS as error:
             blame(error, spec, self.context)
         step.reshape()
-        try:
-            for index, blob in enumerate(step.top):
-                if index not in step.in_place and not step.layer.aliases_bottom:
-                    self.context.claim(blob.shape)
-        except FAULTS as error:
-            step.fail(error)
         _report_ignored(step.layer, spec)
         self.steps.append(step)
 
@@ -108,7 +115,10 @@ class Builder:
             f"it has {len(bottom)} bottoms and {len(spec.propagate_down)} propagate_down values; "
             "give one for each bottom, or none",
         )
-        return Step(layer, spec, self.context, bottom, top, loss_weights(spec, len(top)))
+        step = Step(layer, spec, self.context, bottom, top)
+        step.loss_weights = loss_weights(spec, len(top))
+        step.use(self.ops)
+        return step
 
     def _adopt_parameters(self, step: Step) -> None:
         spec, blobs = step.layer_param, step.layer.blobs
@@ -132,8 +142,9 @@ class Builder:
                 own.CopyFrom(spec.param[index])
             if own.name in self._named:
                 _share(blob, own, self._named[own.name])
+                self._named[own.name].users.append((step, index))
                 continue
-            self.learnables.append(Learnable(blob, own, step))
+            self.learnables.append(Learnable(blob, own, [(step, index)]))
             if own.name:
                 self._named[own.name] = self.learnables[-1]
 

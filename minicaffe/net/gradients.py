@@ -1,9 +1,7 @@
-"""Deciding which gradients are needed, and keeping the data that they need."""
-
-from collections import defaultdict
+"""Deciding which gradients are needed, and where they start."""
 
 from minicaffe.blob import Blob
-from minicaffe.net.step import Rescue, Step
+from minicaffe.net.step import Step
 
 
 def plan_backward(steps: list[Step], force: bool) -> None:
@@ -12,7 +10,7 @@ def plan_backward(steps: list[Step], force: bool) -> None:
     for step in steps:
         specs = step.layer_param.param
         learned = [i >= len(specs) or specs[i].lr_mult != 0 for i in range(len(step.layer.blobs))]
-        step.layer.param_propagate_down = [force or flag for flag in learned]
+        step.layer.param_propagate_down = tuple(force or flag for flag in learned)
         upstream = [blob in varies for blob in step.bottom]
         step.propagate_down = list(step.layer_param.propagate_down) or upstream
         step.runs_backward = any(learned) or any(upstream) or any(step.propagate_down)
@@ -34,46 +32,17 @@ def plan_backward(steps: list[Step], force: bool) -> None:
         receives.update(b for b, flag in zip(step.bottom, step.propagate_down, strict=True) if flag)
 
 
-def plan_rescues(steps: list[Step]) -> None:
-    """Find data that backward reads after an in-place layer has overwritten it.
+def seed_loss_weights(steps: list[Step]) -> None:
+    """As in Caffe, a loss weight lives in its blob's diff, where users may change it.
 
-    Caffe computes such gradients from the wrong values, as with Sigmoid then in-place Dropout.
+    It is what that storage starts with, so it also outlasts the blob's growth.
     """
-    storage: dict[Blob, Blob] = {}
-    readers: dict[Blob, list[tuple[Step, str, int]]] = defaultdict(list)
-
-    def note(step: Step, side: str) -> None:
-        if step.runs_backward and side in step.layer.backward_reads:
-            for index, blob in enumerate(step.seen[side]):
-                readers[storage.get(blob, blob)].append((step, side, index))
-
+    spent = {s.top[i].diff_storage for s in steps if s.runs_backward for i in s.in_place}
     for step in steps:
-        if step.layer.aliases_bottom:
-            storage.update(dict.fromkeys(step.top, storage.get(step.inputs[0], step.inputs[0])))
-        note(step, "bottom")
-        for index in step.in_place:
-            blob = step.top[index]
-            if waiting := readers.pop(storage.get(blob, blob), None):
-                step.rescues.append(Rescue(blob, waiting))
-                for reader, _, _ in waiting:
-                    reader.overwritten = True
-        note(step, "top")
-
-
-def share_diffs(steps: list[Step]) -> None:
-    """Let a branch of a Split use its reader's diff, where backward would only copy that.
-
-    A Split changes none of the diffs that it sums, so they all keep Caffe's values.
-    """
-    branches = {
-        blob
-        for step in steps
-        if step.layer.aliases_bottom and len(step.top) > 1
-        for blob, weight in zip(step.top, step.loss_weights, strict=True)
-        if not weight
-    }
-    branches -= {step.top[index] for step in steps for index in step.in_place}
-    for step in reversed(steps):
-        for index in step.layer.passes_diff if not step.in_place else ():
-            if step.bottom[index] in branches and step.propagate_down[index]:
-                step.bottom[index].share_diff(step.top[0])
+        for blob, weight in zip(step.top, step.loss_weights, strict=True):
+            if weight:
+                blob.diff_storage.start_value = weight
+                if blob.diff_storage.is_allocated:
+                    blob.diff = weight
+                if blob.diff_storage in spent:
+                    step.spent_weights.append((blob, weight))

@@ -1,74 +1,51 @@
-"""`Net`, with pycaffe's names and calling conventions."""
+"""`Net`: layers in file order, the blobs between them, and pycaffe's ways to run them."""
 
 import os
-from collections import OrderedDict
-from collections.abc import ItemsView, Iterable, KeysView, ValuesView
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minicaffe.blob import Blob
-from minicaffe.errors import NetError, format_shape, suggest
-from minicaffe.layers.base import TEST, TRAIN, Context, Layer
+from minicaffe.errors import MinicaffeError, NetError, format_shape, suggest
+from minicaffe.layers.base import TEST, TRAIN, Context, Layer, Parameters, Role
 from minicaffe.layers.data.memory_data import MemoryData
 from minicaffe.layers.registry import type_problem
 from minicaffe.net import batches
 from minicaffe.net import weights as stored
-from minicaffe.net.core import Core, Hook
+from minicaffe.net.build import Builder
+from minicaffe.net.by_name import ByName
+from minicaffe.net.definition import active_layers, check_types, with_splits
+from minicaffe.net.gradients import plan_backward, seed_loss_weights
+from minicaffe.net.guard import Guard
+from minicaffe.net.passes import Hook, Passes
+from minicaffe.net.pycaffe_names import PycaffeNames
+from minicaffe.net.saving import plan_saved_copies, share_saved_copies
 from minicaffe.schema import read_net, source_path
 
 FilePath = str | bytes | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 
 
-class _Indexed:
-    def __getitem__(self: Any, index: Any) -> Any:
-        return list(self)[index]
-
-    def index(self: Any, item: Any) -> int:
-        return list(self).index(item)
-
-    def __repr__(self: Any) -> str:
-        return repr(list(self))
-
-
-class _Keys(_Indexed, KeysView): ...
-
-
-class _Values(_Indexed, ValuesView): ...
-
-
-class _Items(_Indexed, ItemsView): ...
-
-
-class ByName(OrderedDict):
-    """A dict that also takes what Python 2 scripts write: `keys()[0]`, `iteritems()`."""
-
-    def keys(self) -> Any:
-        return _Keys(self)
-
-    def values(self) -> Any:
-        return _Values(self)
-
-    def items(self) -> Any:
-        return _Items(self)
-
-    iterkeys, itervalues, iteritems = OrderedDict.keys, OrderedDict.values, OrderedDict.items
-    has_key = OrderedDict.__contains__
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
-
-
-class Net(Core):
+class Net(PycaffeNames):
     """A net built from a prototxt file, its text, or a NetParameter message.
 
         Net("deploy.prototxt", TEST, weights="model.caffemodel")
         Net("deploy.prototxt", "model.caffemodel", TEST)  # pycaffe's older form
 
-    `phase`, `level` and `stages` choose the layers. `fused=False` runs every layer on its own.
+    `phase`, `level` and `stages` choose the layers. With `fused=False` nothing is traced or
+    optimised: every layer's Python runs on every pass.
+
+    Attributes:
+        blobs: every blob by name, in the order made.
+        params: the learned blobs of each layer that has any.
+        layers, steps: the layers, alone and with their wiring.
+        inputs, outputs: the names of the Input layers' tops, and of the blobs nothing reads.
+        learnables: each parameter once, with its multipliers.
+        losses: the step's index, the blob and the declared weight of each weighted top.
+        untrained: the indices of the steps whose blobs are still at their fillers.
     """
 
     def __init__(
@@ -92,10 +69,49 @@ class Net(Core):
         definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
         context = context or Context()
         context = replace(context, source=source_path(network_file) or context.source)
-        super().__init__(definition, context, fused)
-        self.blobs, self.params = ByName(self.blobs), ByName(self.params)
+        self.name: str = definition.name
+        self.phase: int = definition.state.phase
+        self.definition, self.context = definition, context
+        self.guard, self.passes = Guard(), Passes(context.device, fused)
+        self._build()
+        plan_backward(self.steps, definition.force_backward)
+        seed_loss_weights(self.steps)
+        plan_saved_copies(self.steps)
+        if fused:
+            share_saved_copies(self.steps)
         if weights is not None:
             self.copy_from(weights)
+
+    def _build(self) -> None:
+        rewritten = type(self.definition)()
+        rewritten.CopyFrom(self.definition)
+        try:
+            specs = active_layers(rewritten)
+            check_types(specs)
+            specs = with_splits(specs, rewritten)
+        except MinicaffeError as error:
+            if self.context.source:
+                error.args = (f"{self.context.source}: {error}",)
+            raise
+        builder = Builder(self.context, self.passes.ops)
+        for spec in specs:
+            builder.add(spec)
+        self.steps = self.passes.steps = steps = builder.steps
+        self.learnables = self.passes.learnables = builder.learnables
+        self.untrained = builder.untrained
+        self.layers: list[Layer] = [step.layer for step in steps]
+        self.blobs = ByName(builder.blobs)
+        self.params: ByName[Parameters] = ByName(
+            (step.name, step.layer.blobs) for step in steps if step.layer.blobs
+        )
+        self.inputs = [blob.name for step in steps if step.role is Role.INPUT for blob in step.top]
+        self.outputs = sorted(builder.unread)
+        self.losses = [
+            (index, blob, weight)
+            for index, step in enumerate(steps)
+            for blob, weight in zip(step.top, step.loss_weights, strict=True)
+            if weight
+        ]
 
     def __reduce__(self) -> NoReturn:
         raise NetError(
@@ -108,7 +124,7 @@ class Net(Core):
         blobs: Iterable[str] | None = None,
         start: str | None = None,
         end: str | None = None,
-        **inputs: Any,
+        **inputs: ArrayLike,
     ) -> Arrays:
         """Run the layers from `start` to `end`, and return live views of the outputs.
 
@@ -116,17 +132,18 @@ class Net(Core):
         """
         first = 0 if start is None else self._index(start)
         stop = len(self.steps) if end is None else self._index(end) + 1
-        self.set_inputs(inputs)
-        self.run_forward(first, stop)
         names = self.outputs if end is None else [blob.name for blob in self.steps[stop - 1].top]
-        return ByName({name: self.blob(name).data for name in (*names, *(blobs or ()))})
+        with self.guard:
+            self.set_inputs(inputs)
+            self.passes.run("forward", first, stop)
+            return ByName({name: self.blob(name).data for name in (*names, *(blobs or ()))})
 
     def backward(
         self,
         diffs: Iterable[str] | None = None,
         start: str | None = None,
         end: str | None = None,
-        **outputs: Any,
+        **outputs: ArrayLike,
     ) -> Arrays:
         """Run the layers from `start` back to `end`, and return live views of the inputs' diffs.
 
@@ -134,16 +151,52 @@ class Net(Core):
         """
         stop = len(self.steps) if start is None else self._index(start) + 1
         last = 0 if end is None else self._index(end)
-        self._check_names(outputs, self.outputs, "outputs")
-        for name, values in outputs.items():
-            _assign(self.blobs[name].diff, values, name)
-        self.run_backward(last, stop, given=outputs)
         names = self.inputs if end is None else [blob.name for blob in self.steps[last].bottom]
-        return ByName({name: self.blob(name).diff for name in (*names, *(diffs or ()))})
+        _check_names(outputs, self.outputs, "outputs")
+        with self.guard:
+            for name, values in outputs.items():
+                _assign(self.blobs[name].diff, values, name)
+            self.passes.run("backward", last, stop)
+            return ByName({name: self.blob(name).diff for name in (*names, *(diffs or ()))})
 
-    def set_inputs(self, inputs: dict[str, Any]) -> None:
+    def run_forward(self, start: int = 0, stop: int | None = None) -> None:
+        """Run steps[start:stop], and look at no blob."""
+        with self.guard:
+            self.passes.run("forward", start, len(self.steps) if stop is None else stop)
+
+    def run_backward(self, start: int = 0, stop: int | None = None) -> None:
+        """Run steps[start:stop] backward, and look at no blob."""
+        with self.guard:
+            self.passes.run("backward", start, len(self.steps) if stop is None else stop)
+
+    def _forward(self, start: int, end: int) -> float:
+        self.run_forward(start, end + 1)
+        return self.loss(start, end + 1) if self.losses else 0.0
+
+    def _backward(self, start: int, end: int) -> None:
+        self.run_backward(end, start + 1)
+
+    def reshape(self) -> None:
+        """Carry changed input shapes through the net, without computing anything."""
+        with self.guard:
+            self.passes.follow_device()
+            for step in self.steps:
+                step.reshape()
+
+    def loss(self, start: int = 0, stop: int | None = None) -> float:
+        """After a forward pass, the sum of the loss blobs, each weighted by its diff."""
+        indices = range(len(self.steps))[start:stop]
+        blobs = [blob for index, blob, _ in self.losses if index in indices]
+        return sum([float(np.vdot(blob.read(), blob.diff)) for blob in blobs], 0.0)
+
+    def clear_param_diffs(self) -> None:
+        """Zero the parameters' diffs, which backward adds to."""
+        with self.guard:
+            self.passes.run("clear", 0, 0)
+
+    def set_inputs(self, inputs: Mapping[str, ArrayLike]) -> None:
         """Fill every input, or none. An array with all its axes also sets the input's shape."""
-        self._check_names(inputs, self.inputs, "inputs")
+        _check_names(inputs, self.inputs, "inputs")
         for name, values in inputs.items():
             blob, array = self.blobs[name], np.asarray(values)
             if array.shape != blob.shape and array.ndim == len(blob.shape):
@@ -153,12 +206,15 @@ class Net(Core):
                     blob.reshape(*array.shape)
             _assign(blob.data, array, name)
 
-    def forward_all(self, blobs: Iterable[str] | None = None, **inputs: Any) -> Arrays:
+    def forward_all(self, blobs: Iterable[str] | None = None, **inputs: ArrayLike) -> Arrays:
         """Run any number of samples through the net, a batch at a time."""
         return batches.run_all(self, blobs, None, inputs, backward=False)[0]
 
     def forward_backward_all(
-        self, blobs: Iterable[str] | None = None, diffs: Iterable[str] | None = None, **arrays: Any
+        self,
+        blobs: Iterable[str] | None = None,
+        diffs: Iterable[str] | None = None,
+        **arrays: ArrayLike,
     ) -> tuple[Arrays, Arrays]:
         """As `forward_all`, with a backward pass too. Outputs' names give their diffs."""
         return batches.run_all(self, blobs, diffs, arrays, backward=True)
@@ -173,6 +229,8 @@ class Net(Core):
                     step.fail(error)
                 return
         raise NetError("set_input_arrays needs a MemoryData layer, and this net has none")
+
+    _set_input_arrays = set_input_arrays
 
     def copy_from(self, path: FilePath) -> None:
         """Load the weights of the layers whose names match, from a caffemodel or HDF5 file."""
@@ -213,70 +271,26 @@ class Net(Core):
             raise NetError(f'the net has no layer "{name}"{suggest(name, self._layer_names)}')
         return self._layer_names.index(name)
 
-    @staticmethod
-    def _check_names(given: dict[str, Any], expected: list[str], kind: str) -> None:
-        if given and given.keys() != set(expected):
-            raise NetError(f"the net's {kind} are {expected}, but {list(given)} were given")
-
     def before_forward(self, hook: Hook) -> None:
-        """Call `hook(index)` before each layer's forward. Hooks switch fusion off."""
-        self.add_hook("before_forward", hook)
+        """Call `hook(index)` before each layer's forward."""
+        self.passes.add_hook("before", "forward", hook)
 
     def after_forward(self, hook: Hook) -> None:
-        self.add_hook("after_forward", hook)
+        self.passes.add_hook("after", "forward", hook)
 
     def before_backward(self, hook: Hook) -> None:
-        self.add_hook("before_backward", hook)
+        self.passes.add_hook("before", "backward", hook)
 
     def after_backward(self, hook: Hook) -> None:
-        self.add_hook("after_backward", hook)
-
-    @cached_property
-    def layer_dict(self) -> OrderedDict[str, Layer]:
-        return ByName(zip(self._layer_names, self.layers, strict=True))
-
-    @cached_property
-    def top_names(self) -> OrderedDict[str, list[str]]:
-        return ByName((s.name, [blob.name for blob in s.top]) for s in self.steps)
-
-    @cached_property
-    def bottom_names(self) -> OrderedDict[str, list[str]]:
-        return ByName((s.name, [blob.name for blob in s.bottom]) for s in self.steps)
-
-    @cached_property
-    def blob_loss_weights(self) -> OrderedDict[str, float]:
-        weights = OrderedDict.fromkeys(self.blobs, 0.0)
-        weights.update((blob.name, weight) for _, blob, weight in self.losses)
-        return weights
-
-    # Scripts use these private names of pycaffe's so often that they are part of its interface.
-
-    @cached_property
-    def _layer_names(self) -> list[str]:
-        return [step.name for step in self.steps]
-
-    _blob_names = property(lambda self: list(self.blobs))
-    _blobs = property(lambda self: list(self.blobs.values()))
-    _blob_loss_weights = property(lambda self: list(self.blob_loss_weights.values()))
-    _inputs = property(lambda self: [self._blob_names.index(name) for name in self.inputs])
-    _outputs = property(lambda self: [self._blob_names.index(name) for name in self.outputs])
-    _set_input_arrays = set_input_arrays
-
-    def _bottom_ids(self, index: int) -> list[int]:
-        return [self._blob_names.index(blob.name) for blob in self.steps[index].bottom]
-
-    def _top_ids(self, index: int) -> list[int]:
-        return [self._blob_names.index(blob.name) for blob in self.steps[index].top]
-
-    def _forward(self, start: int, end: int) -> float:
-        self.run_forward(start, end + 1)
-        return self.loss(start, end + 1)
-
-    def _backward(self, start: int, end: int) -> None:
-        self.run_backward(end, start + 1)
+        self.passes.add_hook("after", "backward", hook)
 
 
-def _assign(target: np.ndarray, values: Any, name: str) -> None:
+def _check_names(given: Mapping[str, object], expected: list[str], kind: str) -> None:
+    if given and given.keys() != set(expected):
+        raise NetError(f"the net's {kind} are {expected}, but {list(given)} were given")
+
+
+def _assign(target: np.ndarray, values: ArrayLike, name: str) -> None:
     try:
         target[...] = values
     except (TypeError, ValueError) as error:

@@ -1,12 +1,12 @@
 """One layer in its place in a net."""
 
-from dataclasses import dataclass, field
 from typing import NoReturn
 
-from minicaffe.blob import Blob
+from minicaffe.blob import Blob, watch
 from minicaffe.errors import LimitError, MinicaffeError, NetError, format_shape
-from minicaffe.layers.base import Blobs, Context, Layer, Role
-from minicaffe.ops import Shape
+from minicaffe.layers.base import Blobs, Context, Layer, OpsLayer, describe, is_traced
+from minicaffe.ops import Ops, Shape
+from minicaffe.program import Call, Tracer
 from minicaffe.schema import Message
 
 FAULTS = (MinicaffeError, MemoryError)
@@ -19,121 +19,171 @@ def blame(error: BaseException, layer_param: Message, context: Context) -> NoRet
         where = f"{context.source}: {where}"
     if isinstance(error, MemoryError):
         raise LimitError(f"{where}: out of memory ({error}); use a smaller batch") from None
-    error.args = (f"{where}: {error}",)
+    if isinstance(error, MinicaffeError):
+        error.args = (f"{where}: {error}",)
     raise error
 
 
-@dataclass(eq=False)
+class SavedCopy(Blob):
+    """What backward is shown in place of a blob: its diff, and its data as forward left it."""
+
+    def __init__(self, original: Blob) -> None:
+        super().__init__(name=original.name, device=original.device)
+        self.original = original
+        self.follow()
+
+    def follow(self) -> None:
+        self.reshape(*self.original.shape)
+        self.share_diff(self.original)
+
+
 class Step:
-    """A layer, its blobs, and what the net decided about it."""
+    """A layer, its blobs, and what the net decided about it.
 
-    layer: Layer
-    layer_param: Message
-    context: Context
-    bottom: Blobs
-    top: Blobs
-    loss_weights: list[float]
-    propagate_down: list[bool] = field(default_factory=list)
-    runs_backward: bool = False
-    rescues: list["Rescue"] = field(default_factory=list)
-    """Data that this step overwrites in place while a backward pass still needs it."""
-    overwritten: bool = False
-    """A later step rescues data for this one."""
-    shapes: list[Shape] | None = None
+    Attributes:
+        in_place: the indices of the tops that are also bottoms.
+        inputs: the bottoms that the layer is handed. If it cannot run in place, some are copies.
+        backward_bottom, backward_top: the same for backward, where some may be a SavedCopy.
+        spent_weights: the tops whose loss weight backward overwrites, so that forward renews it.
+    """
 
-    def __post_init__(self) -> None:
-        self.name: str = self.layer_param.name
-        self.type: str = self.layer_param.type
-        self.role: Role = type(self.layer).role
-        self.in_place = [i for i, blob in enumerate(self.top) if blob in self.bottom[i : i + 1]]
-        # A layer that cannot run in place reads a private copy instead.
-        self.copied = [] if self.layer.in_place else self.in_place
-        self.inputs = list(self.bottom)
+    def __init__(
+        self, layer: Layer, layer_param: Message, context: Context, bottom: Blobs, top: Blobs
+    ) -> None:
+        self.layer, self.layer_param, self.context = layer, layer_param, context
+        self.name: str = layer_param.name
+        self.type: str = layer_param.type
+        self.role, self.traced = type(layer).role, is_traced(layer)
+        self.bottom, self.top = bottom, top
+        self.in_place = [i for i, blob in enumerate(top) if blob in bottom[i : i + 1]]
+        self.copied = [] if layer.in_place else self.in_place
+        self.inputs = list(bottom)
         for i in self.copied:
-            self.inputs[i] = Blob(self.top[i].shape, self.top[i].name, self.context.device)
-        self.watched = self.bottom + self.top
-        self.seen = {"bottom": self.inputs, "top": self.top}  # what backward is shown
+            self.inputs[i] = Blob(top[i].shape, top[i].name, context.device)
+        self.backward_bottom, self.backward_top = list(self.inputs), list(top)
+        self.saved_before: list[SavedCopy] = []
+        self.saved_after: list[SavedCopy] = []
+        self.loss_weights: list[float] = []
+        self.spent_weights: list[tuple[Blob, float]] = []
+        self.propagate_down: list[bool] = []
+        self.runs_backward = False
+        self._shapes: list[Shape] | None = None  # of the bottoms and tops, at the last reshape
+        self._parameter_shapes: list[Shape] | None = None
 
-    @property
-    def steps(self) -> list["Step"]:
-        """A step is also a unit of one."""
-        return [self]
-
-    def multiply_adds(self) -> tuple[int, int]:
-        """In forward, and in backward, which has a product for each gradient that is needed."""
-        count = self.layer.multiply_adds(self.bottom, self.top)
-        products = any(self.propagate_down) + any(self.layer.param_propagate_down[:1])
-        return count, count * products * self.runs_backward
+    def use(self, ops: Ops) -> None:
+        """Hand the layer a net's operations. Only a traced layer is given the tracer."""
+        self.ops = ops.provider if isinstance(ops, Tracer) and not self.traced else ops
+        self.layer.ops = self.ops
+        if not isinstance(self.ops, Tracer):  # The layer must make its own arrays anew.
+            self._shapes = None
 
     def fail(self, error: BaseException) -> NoReturn:
         blame(error, self.layer_param, self.context)
 
+    def multiply_adds(self) -> tuple[int, int]:
+        """In forward, and in backward, which has a product for each gradient that is needed."""
+        count = self.layer.multiply_adds(self.bottom, self.top)
+        products = sum(map(any, (self.propagate_down, self.layer.param_propagate_down[:1])))
+        return count, count * products if self.runs_backward else 0
+
+    def forward_call(self) -> Call:
+        if self.traced:
+            return Call(self._forward, True, self.reshape, self)
+        has_no_reshape = type(self.layer).reshape is Layer.reshape and not self.bottom
+        return Call(self._forward, False, None if has_no_reshape else self._reshape, self)
+
+    def backward_call(self) -> Call:
+        check = self._check_shapes if isinstance(self.layer, OpsLayer) else None
+        return Call(self._backward, self.traced, check, self)
+
     def reshape(self) -> None:
-        """Shape the tops, unless nothing they depend on has changed."""
-        if self.shapes == [blob.shape for blob in self.watched] and self.layer.static_shapes:
-            return
-        self.shapes, before = None, [blob.shape for blob in self.top]
+        """Shape the tops. An OpsLayer is left alone unless some shape has changed."""
+        if not isinstance(self.layer, OpsLayer) or self._shapes != self._present_shapes():
+            self._reshape()
+        else:
+            self._check_parameters()
+
+    def _present_shapes(self) -> list[Shape]:
+        return [blob.shape for blob in self.bottom + self.top]
+
+    def _reshape(self) -> None:
+        self._check_parameters()
+        self._shapes = None
         try:
             for i in self.copied:
                 self.inputs[i].reshape(*self.top[i].shape)
             self.layer.reshape(self.inputs, self.top)
             for i in self.copied:
-                if self.top[i].shape != before[i]:
-                    raise NetError(
-                        f'it turns "{self.top[i].name}" from {format_shape(before[i])} into '
-                        f"{format_shape(self.top[i].shape)}, so it cannot run in place; "
-                        "give the top a name of its own"
-                    )
+                _require_same_shape(self.inputs[i], self.top[i])
         except FAULTS as error:
             self.fail(error)
-        self.shapes = [blob.shape for blob in self.watched]
+        for copy in self.saved_before + self.saved_after:
+            copy.follow()
+        self._shapes = self._present_shapes()
+        if isinstance(self.layer, OpsLayer):
+            self._parameter_shapes = [blob.shape for blob in self.layer.blobs]
 
-    def prepare(self) -> None:
-        """Everything that precedes the layer's own forward."""
-        self.reshape()
-        if self.overwritten:
-            self.seen = {"bottom": self.inputs, "top": self.top}
-        for i in self.in_place:
-            self.top[i].data_storage.own()
-        for rescue in self.rescues:
-            rescue.run()
-        for i in self.copied:
-            self.context.device.ops.copy(self.top[i].value, self.inputs[i].value)
+    def _check_parameters(self) -> None:
+        """Kernels take sizes on trust, so a user's new or reshaped parameters must fit."""
+        built = self._parameter_shapes
+        if built is not None and built != (found := [blob.shape for blob in self.layer.blobs]):
+            listed = [", ".join(map(format_shape, shapes)) or "none" for shapes in (built, found)]
+            message = "its params must have the shapes {}, and now have {}; give them those back"
+            self.fail(NetError(message.format(*listed)))
 
-    def forward(self) -> None:
-        self.prepare()
+    def _check_shapes(self) -> None:
+        self._check_parameters()
+        blobs = self.bottom + self.top if self.traced else self.bottom
+        for blob, shape in zip(blobs, self._shapes or [None] * len(blobs), strict=False):
+            if blob.shape != shape:
+                message = (
+                    f"{describe(blob)} has changed shape or device; run forward before backward"
+                )
+                self.fail(NetError(message))
+
+    def _watch(self) -> None:
+        if isinstance(self.layer, OpsLayer):
+            watch(self.layer, *self.bottom, *self.top, *self.layer.blobs)
+            if self.layer.blobs:
+                watch(self.layer.blobs)
+
+    def _save(self, copies: list[SavedCopy]) -> None:
+        for copy in copies:
+            copy.follow()
+            self.ops.copy(copy.original.value, copy.value)
+
+    def _forward(self) -> None:
+        if self.traced:
+            self._watch()
         try:
+            if self.saved_before:
+                self._save(self.saved_before)
+            for i in self.copied:
+                self.ops.copy(self.top[i].value, self.inputs[i].value)
             self.layer.forward(self.inputs, self.top)
+            if self.saved_after:
+                self._save(self.saved_after)
+            for blob, weight in self.spent_weights:
+                self.ops.fill(blob.grad, weight)
         except FAULTS as error:
             self.fail(error)
 
-    def backward(self) -> None:
-        if not self.runs_backward:
-            return
+    def _backward(self) -> None:
+        if self.traced:
+            self._watch()
         try:
-            self.layer.backward(self.seen["top"], self.propagate_down, self.seen["bottom"])
+            self.layer.backward(self.backward_top, self.propagate_down, self.backward_bottom)
+            for i in self.copied:
+                if self.propagate_down[i]:
+                    self.ops.copy(self.inputs[i].grad, self.top[i].grad)
         except FAULTS as error:
             self.fail(error)
-        for i in self.copied:
-            if self.propagate_down[i]:
-                self.context.device.ops.copy(self.inputs[i].grad, self.top[i].grad)
 
 
-class Rescue:
-    """A copy of a blob's data, shown to earlier steps in place of what overwrote it."""
-
-    def __init__(self, blob: Blob, readers: list[tuple[Step, str, int]]) -> None:
-        self.blob = blob
-        self.copy = Blob(name=blob.name, device=blob.device)
-        self.readers = [(*reader, Blob(name=blob.name, device=blob.device)) for reader in readers]
-
-    def run(self) -> None:
-        self.copy.reshape(*self.blob.shape)
-        self.blob.device.ops.copy(self.blob.value, self.copy.value)
-        for step, side, index, stand_in in self.readers:
-            blobs = list(step.seen[side])
-            stand_in.share_data(self.copy)
-            stand_in.share_diff(blobs[index])
-            stand_in.reshape(*blobs[index].shape)
-            blobs[index] = stand_in
-            step.seen = {**step.seen, side: blobs}
+def _require_same_shape(before: Blob, after: Blob) -> None:
+    if before.shape != after.shape:
+        raise NetError(
+            f'it turns "{after.name}" from {format_shape(before.shape)} into '
+            f"{format_shape(after.shape)}, so it cannot run in place; "
+            "give the top a name of its own"
+        )

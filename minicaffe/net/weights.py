@@ -11,13 +11,16 @@ from minicaffe import schema
 from minicaffe.blob import Blob
 from minicaffe.errors import WeightsError, format_shape
 from minicaffe.files import PathLike
-from minicaffe.net.core import Core
+from minicaffe.layers.base import Layer
+from minicaffe.net.build import Learnable
 from minicaffe.net.step import Step
-from minicaffe.runtime import CPU
+from minicaffe.ops.cpu import CpuOps
 from minicaffe.schema import StoredBlob, StoredLayer, pb
 
 logger = logging.getLogger(__name__)
 
+# The forks that have these types disagree on the axes of size 1 in their blobs.
+_LOOSELY_SHAPED = ("BN", "Normalize")
 _RENAME = "To start this layer afresh, give it another name in the net."
 
 
@@ -29,7 +32,17 @@ class _Named(Protocol):
 Named = TypeVar("Named", bound=_Named)
 
 
-def load(net: Core, path: PathLike, *, resuming: bool = False) -> None:
+class Weighted(Protocol):
+    """As much of a Net as its weights concern."""
+
+    name: str
+    steps: list[Step]
+    layers: list[Layer]
+    learnables: list[Learnable]
+    untrained: set[int]
+
+
+def load(net: Weighted, path: PathLike, *, resuming: bool = False) -> None:
     """Copy a file's weights into the layers of the same name. A failed load changes nothing.
 
     `resuming` says that the file is a snapshot of this very net: every layer must be in it, and
@@ -67,7 +80,9 @@ def load(net: Core, path: PathLike, *, resuming: bool = False) -> None:
     for blob, source in copies:
         values = source.data.reshape(blob.shape)
         if blob.count > 2**20 and values.flags.c_contiguous and values.dtype == blob.data.dtype:
-            CPU.copy(values, blob.data)  # on all threads, since touching new memory is slow
+            CpuOps(values.dtype).copy(
+                values, blob.data
+            )  # on all threads, since touching new memory is slow
         else:
             blob.data = values
         if source.diff is not None:
@@ -81,7 +96,7 @@ def load(net: Core, path: PathLike, *, resuming: bool = False) -> None:
         logger.info("Loaded %s.%s", where, spare)
 
 
-def share(net: Core, other: Core) -> None:
+def share(net: Weighted, other: Weighted) -> None:
     """Make `net` use the storage of `other`'s weights, in the layers of the same name."""
     where = "the net it shares with"
     sources = _by_name(step for step in other.steps if step.layer.blobs)
@@ -113,16 +128,16 @@ def share(net: Core, other: Core) -> None:
         )
 
 
-def save(net: Core, path: PathLike, diffs: bool = False) -> None:
+def save(net: Weighted, path: PathLike, diffs: bool = False) -> None:
     """Write a caffemodel with every layer's settings and blobs."""
     schema.write_weights(path, *_contents(net, diffs))
 
 
-def save_hdf5(net: Core, path: PathLike, diffs: bool = False) -> None:
+def save_hdf5(net: Weighted, path: PathLike, diffs: bool = False) -> None:
     schema.write_weights_hdf5(path, *_contents(net, diffs))
 
 
-def require_trained(net: Core) -> None:
+def require_trained(net: Weighted) -> None:
     """Refuse a net in which a layer that needs trained weights has been given none."""
     if left := _lacking(net):
         raise WeightsError(
@@ -131,7 +146,7 @@ def require_trained(net: Core) -> None:
         )
 
 
-def _contents(net: Core, diffs: bool) -> tuple[schema.Message, list, list | None]:
+def _contents(net: Weighted, diffs: bool) -> tuple[schema.Message, list, list | None]:
     definition = pb.NetParameter(name=net.name, layer=[step.layer_param for step in net.steps])
     data = [[blob.read() for blob in layer.blobs] for layer in net.layers]
     if not diffs:
@@ -182,7 +197,7 @@ def _repeated_name(name: str, where: str) -> WeightsError:
 
 
 def _fit(
-    net: Core, step: Step, layer: StoredLayer, where: str
+    net: Weighted, step: Step, layer: StoredLayer, where: str
 ) -> Iterator[tuple[Blob, StoredBlob]]:
     blobs = step.layer.blobs
     slots = range(len(layer.blobs)) if layer.slots is None else layer.slots
@@ -213,8 +228,7 @@ def _check_shape(step: Step, slot: int, found: Sequence[int], legacy: bool, wher
     shape = step.layer.blobs[slot].shape
     if found == ((1,) * (4 - len(shape)) + shape if legacy else shape):
         return
-    # Forks that share a layer disagree on the axes of size 1 in its blobs.
-    if step.layer.loose_weight_shapes and _squeezed(found) == _squeezed(shape):
+    if step.type in _LOOSELY_SHAPED and _squeezed(found) == _squeezed(shape):
         return
     raise WeightsError(
         f'Blob {slot} of layer "{step.name}" ({step.type}) has shape {format_shape(shape)} in the '
@@ -226,12 +240,12 @@ def _squeezed(shape: Sequence[int]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def _trained_blobs(net: Core) -> list[Blob]:
+def _trained_blobs(net: Weighted) -> list[Blob]:
     layers = [layer for index, layer in enumerate(net.layers) if index not in net.untrained]
     return [blob for layer in layers for blob in layer.blobs]
 
 
-def _mark_trained(net: Core, blobs: list[Blob]) -> None:
+def _mark_trained(net: Weighted, blobs: list[Blob]) -> None:
     """Note that these blobs hold weights, in whichever layers share them."""
     filled = {blob.data_storage for blob in (*blobs, *_trained_blobs(net))}
     net.untrained.difference_update(
@@ -241,7 +255,7 @@ def _mark_trained(net: Core, blobs: list[Blob]) -> None:
     )
 
 
-def _lacking(net: Core) -> list[str]:
+def _lacking(net: Weighted) -> list[str]:
     """The names of the layers that need trained weights and are still at their fillers."""
     steps = [net.steps[index] for index in sorted(net.untrained)]
     return [step.name for step in steps if not _fixed_by_design(step)]

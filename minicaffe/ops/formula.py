@@ -13,139 +13,219 @@ Settings are operands too, so that a new setting compiles nothing.
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import nan
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
-Formula = Callable[..., Any]
-
-
-def _operator(op: str, reflected: bool = False) -> Callable[..., Any]:
-    def method(self: "Symbol", *other: Any) -> Any:
-        return self.apply(op, *other, self) if reflected else self.apply(op, self, *other)
-
-    return method
+S = TypeVar("S", bound="Symbol")
+T = TypeVar("T")
 
 
 class Symbol:
     """Stands for a number. Every operator becomes a call of `apply`."""
 
-    def apply(self, op: str, *operands: Any) -> Any:
-        raise NotImplementedError
+    __array_ufunc__ = None  # NumPy scalars defer to the operators below
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
-    __eq__, __ne__ = _operator("eq"), _operator("ne")
-    __and__, __or__, __invert__ = map(_operator, ("and", "or", "not"))
-    __neg__, __abs__ = _operator("neg"), _operator("abs")
-    __array_ufunc__ = None  # NumPy scalars defer to the operators above
+    def apply(self: S, op: str, *operands: "S | float") -> S:
+        raise NotImplementedError
 
     def __bool__(self) -> bool:
         raise TypeError("a formula cannot branch on a value; use where(condition, a, b)")
 
+    def __add__(self: S, other: "S | float") -> S:
+        return self.apply("add", self, other)
 
-def _function(op: str) -> Callable[..., Any]:
-    def function(*operands: Any) -> Any:
-        return next(x for x in operands if isinstance(x, Symbol)).apply(op, *operands)
+    def __radd__(self: S, other: "S | float") -> S:
+        return self.apply("add", other, self)
 
-    return function
+    def __sub__(self: S, other: "S | float") -> S:
+        return self.apply("sub", self, other)
+
+    def __rsub__(self: S, other: "S | float") -> S:
+        return self.apply("sub", other, self)
+
+    def __mul__(self: S, other: "S | float") -> S:
+        return self.apply("mul", self, other)
+
+    def __rmul__(self: S, other: "S | float") -> S:
+        return self.apply("mul", other, self)
+
+    def __truediv__(self: S, other: "S | float") -> S:
+        return self.apply("div", self, other)
+
+    def __rtruediv__(self: S, other: "S | float") -> S:
+        return self.apply("div", other, self)
+
+    def __lt__(self: S, other: "S | float") -> S:
+        return self.apply("lt", self, other)
+
+    def __le__(self: S, other: "S | float") -> S:
+        return self.apply("le", self, other)
+
+    def __gt__(self: S, other: "S | float") -> S:
+        return self.apply("gt", self, other)
+
+    def __ge__(self: S, other: "S | float") -> S:
+        return self.apply("ge", self, other)
+
+    def __eq__(self: S, other: "S | float") -> S:  # type: ignore[override]
+        return self.apply("eq", self, other)
+
+    def __ne__(self: S, other: "S | float") -> S:  # type: ignore[override]
+        return self.apply("ne", self, other)
+
+    def __and__(self: S, other: "S | float") -> S:
+        return self.apply("and", self, other)
+
+    def __or__(self: S, other: "S | float") -> S:
+        return self.apply("or", self, other)
+
+    def __invert__(self: S) -> S:
+        return self.apply("not", self)
+
+    def __neg__(self: S) -> S:
+        return self.apply("neg", self)
+
+    def __abs__(self: S) -> S:
+        return self.apply("abs", self)
 
 
-where, exp, log, tanh, sqrt, floor = map(
-    _function, ("where", "exp", "log", "tanh", "sqrt", "floor")
-)
+class Term(Symbol):
+    """What a formula computes with: an operand, or an operator applied to terms and literals."""
+
+    def __init__(self, op: str = "", operands: tuple["Term | float", ...] = ()) -> None:
+        self.op, self.operands = op, operands
+
+    def apply(self, op: str, *operands: "Term | float") -> "Term":
+        return Term(op, operands)
 
 
-def maximum(a: Any, b: Any) -> Any:
+Terms: TypeAlias = tuple[Term, ...]
+Formula: TypeAlias = Callable[..., Term | Terms]
+
+
+def where(condition: S, a: S | float, b: S | float) -> S:
+    return condition.apply("where", condition, a, b)
+
+
+def exp(x: S) -> S:
+    return x.apply("exp", x)
+
+
+def log(x: S) -> S:
+    return x.apply("log", x)
+
+
+def tanh(x: S) -> S:
+    return x.apply("tanh", x)
+
+
+def sqrt(x: S) -> S:
+    return x.apply("sqrt", x)
+
+
+def floor(x: S) -> S:
+    return x.apply("floor", x)
+
+
+def maximum(a: S, b: S | float) -> S:
     """The larger value. A NaN in `a` comes through."""
     return where(a < b, b, a)
 
 
-def minimum(a: Any, b: Any) -> Any:
+def minimum(a: S, b: S | float) -> S:
     """The smaller value. A NaN in `a` comes through."""
     return where(a > b, b, a)
 
 
-def sign(x: Any) -> Any:
+def rectified(x: S) -> S:
+    """max(x, 0). A convolution can apply this very formula to its own result."""
+    return maximum(x, 0)
+
+
+def sign(x: S) -> S:
     return where(x > 0, 1, where(x < 0, -1, 0))
 
 
-def sigmoid(x: Any) -> Any:
+def sigmoid(x: S) -> S:
     return 1 / (1 + exp(-x))
 
 
-def log1p(x: Any) -> Any:
+def log1p(x: S) -> S:
     """log(1 + x), corrected for the rounding of 1 + x."""
     rounded = 1 + x
     return where(rounded == 1, x, log(rounded) * (x / (rounded - 1)))
 
 
-def power(x: Any, exponent: Any) -> Any:
+def power(x: S, exponent: S) -> S:
     """A negative x has a power only for a whole exponent, whose parity gives the sign."""
     parity = where(floor(exponent) == exponent, 1 - 4 * (exponent / 2 - floor(exponent / 2)), nan)
     return where(exponent == 0, 1, exp(exponent * log(abs(x))) * where(x < 0, parity, 1))
 
 
-def not_finite(x: Any) -> Any:
+def not_finite(x: S) -> S:
     """1 for NaN and the infinities, else 0."""
     return where(x - x == 0, 0, 1)
 
 
-def identity(x: Any) -> Any:
+def identity(x: S) -> S:
     return x
 
 
-def add(a: Any, b: Any) -> Any:
+def add(a: S, b: S) -> S:
     return a + b
 
 
-def multiply(a: Any, b: Any) -> Any:
+def subtract(a: S, b: S) -> S:
+    return a - b
+
+
+def multiply(a: S, b: S) -> S:
     return a * b
 
 
-class Program(NamedTuple):
-    """A traced formula. An int names an input or an earlier step; a float is a literal."""
+def results_of(formula: Formula, *operands: Term) -> Terms:
+    """Call a formula, and have its results as a tuple however many they are."""
+    returned = formula(*operands)
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+Reference: TypeAlias = int | float
+"""An int numbers an input or an earlier node, and a float is a literal."""
+
+
+class Expression(NamedTuple):
+    """A traced formula. Each node is an operator and its operands."""
 
     inputs: int
-    steps: tuple[tuple[str, tuple[int | float, ...]], ...]
-    results: tuple[int | float, ...]
+    nodes: tuple[tuple[str, tuple[Reference, ...]], ...]
+    results: tuple[Reference, ...]
 
-    def run(self, inputs: Sequence[Any], apply: Callable[..., Any]) -> list[Any]:
+    def evaluate(self, inputs: Sequence[T], apply: Callable[..., T]) -> list[T | float]:
         """Evaluate with `apply(op, *operands)`, which is handed literals as Python floats."""
         values = list(inputs)
 
-        def fetch(references: tuple[int | float, ...]) -> list[Any]:
+        def fetch(references: tuple[Reference, ...]) -> list[T | float]:
             return [values[r] if isinstance(r, int) else r for r in references]
 
-        for op, operands in self.steps:
+        for op, operands in self.nodes:
             values.append(apply(op, *fetch(operands)))
         return fetch(self.results)
 
 
-class _Term(Symbol):
-    def __init__(self, op: str = "", operands: tuple[Any, ...] = ()) -> None:
-        self.op, self.operands = op, operands
-
-    def apply(self, op: str, *operands: Any) -> "_Term":
-        return _Term(op, operands)
-
-
 @lru_cache(maxsize=1024)
-def trace(formula: Formula, inputs: int) -> Program:
+def trace(formula: Formula, inputs: int) -> Expression:
     """Record what a formula computes, leaving out whatever its results do not need."""
-    symbols = [_Term() for _ in range(inputs)]
+    symbols = [Term() for _ in range(inputs)]
     numbers = {id(symbol): number for number, symbol in enumerate(symbols)}
-    steps: list[tuple[str, tuple[int | float, ...]]] = []
+    nodes: list[tuple[str, tuple[Reference, ...]]] = []
 
-    def visit(term: Any) -> int | float:
-        if not isinstance(term, _Term):
+    def visit(term: Term | float) -> Reference:
+        if not isinstance(term, Term):
             return float(term)
         if id(term) not in numbers:
-            steps.append((term.op, tuple(map(visit, term.operands))))
+            nodes.append((term.op, tuple(map(visit, term.operands))))
             numbers[id(term)] = len(numbers)
         return numbers[id(term)]
 
-    returned = formula(*symbols)
-    results = tuple(map(visit, returned if isinstance(returned, tuple) else (returned,)))
-    return Program(inputs, tuple(steps), results)
+    returned = results_of(formula, *symbols)
+    results = tuple(map(visit, returned))
+    return Expression(inputs, tuple(nodes), results)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from minicaffe.blob import Blob
 from minicaffe.errors import DeviceError, import_extra
 from minicaffe.layers.data.source import Source
-from minicaffe.net.build import Learnable
-from minicaffe.net.replay import Call
-from minicaffe.ops import Ops
+from minicaffe.net import Net
+from minicaffe.ops import Array, Ops, Provider
 from minicaffe.ops.formula import multiply
+from minicaffe.program import Call
 
 if TYPE_CHECKING:
     from minicaffe.solver.solver import Solver
@@ -23,14 +23,18 @@ PATIENCE = timedelta(hours=2)  # with a silent worker; the others wait while the
 
 
 class _Bucket:
-    """Some parameters' gradients, side by side in one array."""
+    """Some parameters' gradients, side by side in one blob."""
 
-    def __init__(self, blobs: list[Blob], ops: Ops) -> None:
-        ends = list(accumulate(blob.count for blob in blobs))
-        self.flat = ops.zeros((ends[-1],))
-        pairs = zip(blobs, ends, strict=True)
-        self.parts = [(b, self.flat[end - b.count : end].reshape(b.shape)) for b, end in pairs]
+    def __init__(self, blobs: list[Blob]) -> None:
+        self.blobs = list(blobs)
+        self.flat = Blob((sum(blob.count for blob in blobs),), device=blobs[0].device)
         self.sending: Any = None
+
+    def parts(self) -> Iterator[tuple[Array, Array]]:
+        """Each gradient, and its place in the bucket."""
+        flat, ends = self.flat.value, accumulate(blob.count for blob in self.blobs)
+        for blob, end in zip(self.blobs, ends, strict=True):
+            yield blob.grad, flat[end - blob.count : end].reshape(blob.shape)
 
 
 class Workers:
@@ -40,7 +44,7 @@ class Workers:
         stop_requested, snapshot_requested: as on a solver. All workers act on either together.
     """
 
-    def __init__(self, ops: Ops) -> None:
+    def __init__(self, ops: Provider) -> None:
         self.torch = import_extra("torch", "torch", "Training on several processes")
         self.dist, self.ops = self.torch.distributed, ops
         self.stop_requested = self.snapshot_requested = False
@@ -84,38 +88,38 @@ class Workers:
             for learnable in solver.net.learnables:
                 self.dist.broadcast(self._tensor(learnable.blob.value), 0, self._heavy)
 
-    def with_averaging(self, backward: list[Call], learnables: list[Learnable]) -> list[Call]:
+    def with_averaging(self, backward: list[Call], net: Net) -> list[Call]:
         """Send each bucket as soon as backward has filled it, and wait for all at the end."""
-        owned: dict[Any, list[Blob]] = {}
-        for learnable in learnables:
+        owned: dict[object, list[Blob]] = {}
+        for learnable in net.learnables:
             if learnable.lr_mult:  # its first layer is the last that backward reaches
                 owned.setdefault(learnable.step, []).append(learnable.blob)
-        calls, buckets, ready = [], [], list[Blob]()
+        calls, buckets, ready, ops = [], [], list[Blob](), net.passes.ops
 
         def send_ready() -> None:
-            buckets.append(_Bucket(ready, self.ops))
-            calls.append(Call(partial(self._pack, buckets[-1]), replayable=True))
+            buckets.append(_Bucket(ready))
+            calls.append(Call(partial(self._pack, ops, buckets[-1]), traced=True))
             calls.append(Call(partial(self._send, buckets[-1])))
             ready.clear()
 
         for call in backward:
             calls.append(call)
-            ready += [blob for step in call.steps for blob in owned.pop(step, ())]
+            ready += owned.pop(call.owner, ())
             if sum(blob.count for blob in ready) >= BUCKET:
                 send_ready()
         ready += [blob for blobs in owned.values() for blob in blobs]
         if ready:
             send_ready()
         calls.append(Call(partial(self._wait, buckets)))
-        return calls + [Call(partial(self._unpack, bucket), replayable=True) for bucket in buckets]
+        return calls + [Call(partial(self._unpack, ops, each), traced=True) for each in buckets]
 
-    def _pack(self, bucket: _Bucket) -> None:
-        for blob, part in bucket.parts:
-            self.ops.map(multiply, blob.grad, 1 / self.world, out=part)
+    def _pack(self, ops: Ops, bucket: _Bucket) -> None:
+        for gradient, part in bucket.parts():
+            ops.map(multiply, gradient, 1 / self.world, out=part)
 
     def _send(self, bucket: _Bucket) -> None:
         with self._together():
-            tensor = self._tensor(bucket.flat)
+            tensor = self._tensor(bucket.flat.value)
             bucket.sending = self.dist.all_reduce(tensor, group=self._heavy, async_op=True)
 
     def _wait(self, buckets: list[_Bucket]) -> None:
@@ -123,9 +127,9 @@ class Workers:
             for bucket in buckets:
                 bucket.sending.wait()
 
-    def _unpack(self, bucket: _Bucket) -> None:
-        for blob, part in bucket.parts:
-            self.ops.copy(part, blob.grad)
+    def _unpack(self, ops: Ops, bucket: _Bucket) -> None:
+        for gradient, part in bucket.parts():
+            ops.copy(part, gradient)
 
     def _agree(self, solver: "Solver") -> None:
         """Act on the last iteration's vote to stop or snapshot, and start the next vote."""

@@ -1,57 +1,53 @@
-"""One iteration, as a list of calls that is worked out once."""
+"""One iteration of a solver, as a pass."""
 
+from collections.abc import Callable
 from functools import partial
-from itertools import dropwhile, takewhile
-from typing import TYPE_CHECKING
+from itertools import takewhile
 
-from minicaffe.net.replay import Call, DeviceReplayer, Replayer
+from minicaffe.net import Net
+from minicaffe.net.step import Step
+from minicaffe.program import Call, Pass
+from minicaffe.solver.losses import Losses
+from minicaffe.solver.parallel import Workers
+from minicaffe.solver.update import Updater
 
-if TYPE_CHECKING:
-    from minicaffe.solver.solver import Solver
+Callback = Callable[[], object]
 
 
-class Schedule:
+def iteration(
+    net: Net,
+    losses: Losses,
+    updater: Updater,
+    callbacks: list[tuple[Callback, Callback]],
+    workers: Workers | None,
+) -> Pass:
     """Clear the diffs, add up the gradients of `iter_size` batches, and update."""
-
-    def __init__(self, solver: "Solver") -> None:
-        self.solver, self.ops = solver, solver.context.device.ops
-        self.rate = self.ops.zeros(())
-        net, passes = solver.net, solver.param.iter_size
-        net.follow_mode()
-        clear = net.clear_param_diffs if solver.callbacks or net.hooks else net.start_gradients
-        calls = [Call(clear, replayable=True)]
-        calls += [Call(on_start) for on_start, _ in solver.callbacks]
-        for index in range(passes):
-            calls += net.calls("forward")
-            calls.append(Call(partial(solver.losses.add_pass, index, passes), replayable=True))
-            calls.append(Call(net.seed_losses, replayable=True))
-            backward = net.calls("backward")
-            if solver.workers and index == passes - 1:
-                backward = solver.workers.with_averaging(backward, net.learnables)
-            calls += backward
-        if solver.callbacks:
-            calls += [Call(on_gradients_ready) for _, on_gradients_ready in solver.callbacks]
-            calls.append(Call(self._set_rate))
-        else:
-            # Host work goes first where it can, so that the rest is one unbroken recording.
-            reading = list(takewhile(_only_reads_data, calls[1:]))
-            calls[: 1 + len(reading)] = [Call(self._set_rate), *reading, calls[0]]
-        calls.append(Call(partial(solver.updater.apply, self.rate), replayable=True))
-        kind = Replayer if self.ops.on_host else DeviceReplayer
-        rest = dropwhile(lambda call: not call.replayable, calls)
-        if self.ops.on_host and not all(call.replayable for call in rest):
-            # On the host, clearing a diff is left to the product that first writes it. A recording
-            # must hold both, or neither.
-            calls = [call._replace(replayable=False) for call in calls]
-        replayer = kind(solver.context.device, calls, net.steps)
-        self.run, self.check = replayer.run, replayer.check
-
-    def _set_rate(self) -> None:
-        if self.ops.on_host:
-            self.rate[()] = self.solver.next_rate()
-        else:
-            self.ops.fill(self.rate, self.solver.next_rate())
+    steps, batches = len(net.steps), updater.param.iter_size
+    forward, backward = (list(net.passes.calls(way, 0, steps)) for way in ("forward", "backward"))
+    start = [Call(losses.start, traced=True), net.passes.clearing()]
+    if callbacks:
+        start += [Call(partial(_call_each, callbacks, 0)), *forward]
+    else:
+        # Data layers go first, so that the clearing joins the program that first adds to the diffs.
+        reading = len(list(takewhile(_only_brings_data, zip(forward, net.steps, strict=False))))
+        start = [*forward[:reading], *start, *forward[reading:]]
+    add_loss = Call(partial(losses.add_batch, 1 / batches), traced=True)
+    last_backward = workers.with_averaging(backward, net) if workers else backward
+    calls = [*start, *[add_loss, *backward, *forward] * (batches - 1), add_loss, *last_backward]
+    if callbacks:
+        calls.append(Call(partial(_call_each, callbacks, 1)))
+    # The settings are read after the last call that could change them.
+    last_untraced = max((i for i, call in enumerate(calls) if not call.traced), default=-1)
+    calls.insert(last_untraced + 1, Call(updater.read_settings))
+    calls += [Call(partial(updater.apply, batches), True), Call(losses.store, traced=True)]
+    return Pass(calls, net.passes.ops)
 
 
-def _only_reads_data(call: Call) -> bool:
-    return bool(call.steps) and not any(step.bottom or step.layer.blobs for step in call.steps)
+def _call_each(callbacks: list[tuple[Callback, Callback]], moment: int) -> None:
+    for pair in callbacks:
+        pair[moment]()
+
+
+def _only_brings_data(pair: tuple[Call, Step]) -> bool:
+    call, step = pair
+    return call.owner is step and not (step.bottom or step.layer.blobs)

@@ -111,7 +111,7 @@ def build_nets(param: Message, context: Context, edit: Edit | None) -> list[Net]
     sources += [getattr(param, field)] * (len(param.test_iter) - len(sources))
     for index, source in enumerate(sources if context.rank == 0 else ()):
         state = param.test_state[index] if param.test_state else pb.NetState()
-        alone = replace(context, world=1, room=nets[-1].context.room)
+        alone = replace(context, world=1)
         nets.append(_build(source, TEST, state, alone, edit))
     return nets
 

@@ -71,7 +71,7 @@ def save(solver: "Solver", workers: list[streams.Streams]) -> Path:
         logger.info("Snapshotting solver state to %s file %s", kind, state)
         history = [blob.read() for blob in solver.updater.history]
         extras = _extras(solver, workers, _checksum(first))
-        write_state(state, State(solver.iter, str(weights), history, solver.current_step, extras))
+        write_state(state, State(solver.iter, str(weights), history, solver.updater.drops, extras))
     except FileError as error:
         if first != weights:
             first.unlink(missing_ok=True)
@@ -146,9 +146,9 @@ def restore(solver: "Solver", path: Path) -> None:
     stored.load(solver.net, _find_weights(path, state), resuming=True)
     for blob, array in zip(solver.updater.history, state.history, strict=True):
         blob.data = array.reshape(blob.shape)
-    solver.updater.plan(restored=True)
-    solver.iter, solver.current_step = state.iter, state.current_step
-    solver.losses.restore(np.zeros(0) if not state.extras else state.extras["losses"])
+    solver.updater.note_history()
+    solver.iter, solver.updater.drops = state.iter, state.current_step
+    solver.losses.restart(np.zeros(0) if not state.extras else state.extras["losses"])
     workers = _text(state, "workers")
     if workers == str(context.world):
         entries = ((name.partition(":"), array) for name, array in state.extras.items())

@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,19 +15,21 @@ from minicaffe.files import PathLike, resolve
 from minicaffe.layers.base import Context
 from minicaffe.layers.registry import type_problem
 from minicaffe.net import Net
-from minicaffe.schema import read_solver, source_path
+from minicaffe.ops import Slot
+from minicaffe.program import Pass
+from minicaffe.schema import Message, read_solver, source_path
 from minicaffe.solver import report, settings, snapshots, streams
 from minicaffe.solver.diagnosis import diagnose
 from minicaffe.solver.losses import Losses
 from minicaffe.solver.parallel import Workers
 from minicaffe.solver.rates import rate_at
 from minicaffe.solver.report import routine
-from minicaffe.solver.schedule import Schedule
+from minicaffe.solver.schedule import Callback, iteration
 from minicaffe.solver.update import BrokenUpdate, Updater
 
 logger = logging.getLogger(__name__)
 
-Callback = Callable[[], object]
+CHECK_EVERY = 64  # iterations between looks at a device's checks, each of which waits for it
 
 
 class Solver:
@@ -38,8 +41,7 @@ class Solver:
 
     Attributes:
         net, test_nets: the nets. Test nets share the trained weights from the first step on.
-        iter: the number of updates made.
-        param: the settings. `base_lr` may be changed between steps.
+        param: the settings. The rate, momentum, decay and clipping may be changed at any time.
         saved: the iteration and the weights file of the latest snapshot, if there is one.
         stop_requested, snapshot_requested: set one, from a signal handler or another thread, to
             have it done when the current iteration ends.
@@ -70,7 +72,7 @@ class Solver:
         undecided = context is None and workers is None and runtime.default_device.ops.on_host
         if undecided and settings.asks_for_gpu(param):
             runtime.set_device(param.device_id)
-        self.context = context = replace(context or Context(), source=source)
+        self.context = context = replace(context or Context(), source=source, iteration=Slot())
         self.workers = workers
         if workers:
             context.rank, context.world = workers.rank, workers.world
@@ -81,8 +83,6 @@ class Solver:
             self._load_weights(resolve(path.strip(), source.parent if source else None))
         self.updater = Updater(self.net, param)
         self.losses = Losses(self.net, param.average_loss)
-        self.iter = self.current_step = 0
-        self.last_rate = 0.0
         self.saved: tuple[int, Path] | None = None
         self.stop_requested = self.snapshot_requested = False
         self.after_step: list[Callback] = []
@@ -90,12 +90,12 @@ class Solver:
         self._prepared = self._resumed = False
         self._random = context.random
         self._displayed = time.perf_counter(), 0
-        self._schedule: Schedule | None = None
-        self._basis: object = None
+        self._iteration = Pass([], self.net.passes.ops)
+        self._planned_for: object = None
         if workers:
             workers.join(self)
         if param.debug_info:
-            report.log_magnitudes(self.net, self._display_due)
+            report.log_magnitudes(self.net, partial(_display_due, param, context.iteration))
 
     def __reduce__(self) -> NoReturn:
         raise SolverError(
@@ -116,9 +116,23 @@ class Solver:
             net.share_with(self.net)
 
     @property
+    def iter(self) -> int:
+        """The number of updates made."""
+        return int(self.context.iteration.value)
+
+    @iter.setter
+    def iter(self, count: int) -> None:
+        self.context.iteration.value = count
+
+    @property
     def lr(self) -> float:
         """The rate of the next update."""
-        return rate_at(self.param, self.iter, self.current_step)[0]
+        return rate_at(self.param, self.iter, self.updater.drops)[0]
+
+    @property
+    def last_rate(self) -> float:
+        """The rate of the latest update."""
+        return self.updater.last_rate
 
     @property
     def smoothed_loss(self) -> float:
@@ -152,49 +166,54 @@ class Solver:
         return self.saved is not None and self.saved[0] == self.iter
 
     def _close(self) -> None:
-        if self._display_due():
+        if _display_due(self.param, self.context.iteration):
             with self._diagnosing(self.net):
                 self.net.run_forward()
-                self.losses.add_pass(0, 1)
-            self.losses.end_iteration()
+                self.losses.start()
+                self.losses.add_batch(1.0)
+                self.losses.store()
+            self.losses.advance()
             routine.info("Iteration %d, loss = %g", self.iter, self.smoothed_loss)
         if self.param.test_interval and self.iter % self.param.test_interval == 0:
             self.test_all()
 
     def step(self, iters: int) -> None:
         """Run so many iterations, whatever `max_iter` says, with their tests and snapshots."""
-        param, stop = self.param, self.iter + iters
+        with self.net.guard:
+            if not self._prepared:
+                self._prepare()
+            if not self._resumed:
+                self.losses.restart()
+            self._resumed = False
+            self._follow_thread()
+            self._loop(self.iter + iters)
+            self._wait_for_device()
+
+    def _loop(self, stop: int) -> None:
+        param, count = self.param, self.context.iteration
         test_every = param.test_interval if self.test_nets else 0
         display_every = param.display if self.context.rank == 0 else 0
         snapshot_every = param.snapshot
-        if not self._prepared:
-            self._prepare()
-        if not self._resumed:
-            self.losses.count = 0
-        self._resumed = False
-        self._follow_thread()
-        self._plan()
-        while self.iter < stop and not self.stop_requested:
-            now = self.iter
+        while (now := int(count.value)) < stop and not self.stop_requested:
             if test_every and now % test_every == 0 and (now or param.test_initialization):
                 self.test_all()
                 if self.stop_requested:
                     break
             try:
-                self.iterate()
+                self._planned_iteration().run()
             except NumericError as error:
                 raise self._explained(error, self.net) from None
-            self.losses.end_iteration()
+            self.losses.advance()
+            if now % CHECK_EVERY == 0:
+                self._wait_for_device()
             if display_every and now % display_every == 0:
                 self._display()
-            self.iter = now + 1
+            count.value = now + 1
             for callback in self.after_step:
                 callback()
-                self._plan()
             if self.snapshot_requested or (snapshot_every and self.iter % snapshot_every == 0):
                 self.snapshot_requested = False
                 self.snapshot()
-        self._catch_up()
 
     def _prepare(self) -> None:
         if self.param.snapshot and self.context.rank == 0:
@@ -209,37 +228,29 @@ class Solver:
         if before.is_seeded and not self._random.is_seeded:
             self._random.load_state(before.state())
 
-    def _plan(self) -> None:
-        """Work the iteration out anew if anything that it was built from has changed."""
-        hooks = sum(map(len, self.net.hooks.values()))
-        basis = self.context.device.ops, len(self.callbacks), hooks, self.updater.basis()
-        if self._schedule is None or basis != self._basis:
-            self._schedule, self._basis = Schedule(self), basis
+    def _planned_iteration(self) -> Pass:
+        passes = self.net.passes
+        passes.follow_device()
+        wanted = passes.revision, self.param.iter_size, not self.callbacks
+        if wanted != self._planned_for:
+            self._iteration.wait()
+            parts = self.net, self.losses, self.updater, self.callbacks, self.workers
+            self._iteration, self._planned_for = iteration(*parts), wanted
+        return self._iteration
 
-    def iterate(self) -> None:
-        """One iteration's computing, with no logging or counting."""
-        assert self._schedule is not None
-        self._schedule.run()
-
-    def _catch_up(self) -> None:
+    def _wait_for_device(self) -> None:
         """Raise any fault that a device has yet to report."""
-        if self._schedule:
+        if not self.net.passes.provider.on_host:
             with self._diagnosing(self.net):
-                self._schedule.check()
-
-    def next_rate(self) -> float:
-        """Advance the rate policy to this iteration, and return the rate to update with."""
-        self.last_rate, self.current_step = rate_at(self.param, self.iter, self.current_step)
-        return self.updater.corrected(self.last_rate, self.iter)
+                self._iteration.wait()
 
     def apply_update(self) -> None:
         """Update the weights from the diffs as they stand, and count an iteration."""
-        with self._diagnosing(self.net):
-            self.updater.apply(self.next_rate())
+        with self.net.guard, self._diagnosing(self.net):
+            self.net.passes.follow_device()
+            self.updater.read_settings()
+            self.updater.apply(self.param.iter_size)
         self.iter += 1
-
-    def _display_due(self) -> bool:
-        return bool(self.param.display) and self.iter % self.param.display == 0
 
     def _display(self) -> None:
         if not routine.isEnabledFor(logging.INFO):
@@ -256,7 +267,7 @@ class Solver:
 
     def test_all(self) -> None:
         """Run each test net for its `test_iter` batches, and log the mean outputs."""
-        self._catch_up()
+        self._wait_for_device()
         self.share_weights(*self.test_nets)
         before = streams.capture(self.context.random, self.test_nets)
         for index, net in enumerate(self.test_nets):
@@ -280,7 +291,7 @@ class Solver:
 
     def snapshot(self) -> None:
         """Write <prefix>_iter_<iter>.caffemodel and .solverstate. Every worker must call it."""
-        self._catch_up()
+        self._wait_for_device()
         with self._diagnosing(self.net):
             mine = streams.capture(self.context.random, [self.net, *self.test_nets])
             everyone = self.workers.gather(mine) if self.workers else [mine]
@@ -301,10 +312,14 @@ class Solver:
 
     def _explained(self, error: NumericError, net: Net) -> NumericError:
         cause = diagnose(net, trained=self.iter > 0, updated=isinstance(error, BrokenUpdate))
-        self.updater.forgive()
+        self.updater.clear_fault()
         kept = f'The last snapshot is "{self.saved[1]}"' if self.saved else "Nothing was saved"
         found = str(error).rstrip(".")
         return NumericError(f"Stopped at iteration {self.iter}: {found}.\n{cause}\n{kept}.")
+
+
+def _display_due(param: Message, iteration: Slot) -> bool:
+    return bool(param.display) and iteration.value % param.display == 0
 
 
 class SGDSolver(Solver):

@@ -1,35 +1,37 @@
 """From gradients to new weights, in one pass over each parameter."""
 
-from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
-from typing import Any
 
-from minicaffe.blob import Blob
+from minicaffe.blob import Blob, watch
 from minicaffe.errors import NumericError
 from minicaffe.net import Net
-from minicaffe.ops.formula import Formula, not_finite, sign, sqrt, where
+from minicaffe.ops import Operand, Slot
+from minicaffe.ops.formula import Formula, Term, Terms, not_finite, results_of, sign, sqrt, where
 from minicaffe.schema import Message
+from minicaffe.solver.rates import rate_at
 from minicaffe.solver.rules import RULES
+
+_SETTINGS = ("weight_decay", "regularization_type", "elastic_net_beta", "clip_gradients")
 
 
 @cache
-def _whole_update(rule: Callable[..., Any]) -> Formula:
-    def update(
-        w: Any, g: Any, scale: Any, l2: Any, l1: Any, rate: Any, lr_mult: Any, *rest: Any
-    ) -> Any:
-        step, *history = rule(g * scale + (l2 * w + l1 * sign(w)), rate * lr_mult, *rest)
+def _whole_update(rule: Formula) -> Formula:
+    def update(w: Term, g: Term, scale: Term, *operands: Term) -> Terms:
+        l2, l1, decay_mult, rate, lr_mult, *rest = operands
+        decay = l2 * decay_mult * w + l1 * decay_mult * sign(w)
+        step, *history = results_of(rule, g * scale + decay, rate * lr_mult, *rest)
         w = w - step
         return w, step, *history, not_finite(w)
 
     return update
 
 
-def _square(g: Any) -> Any:
+def _square(g: Term) -> Term:
     return g * g
 
 
-def _clipping_scale(squares: Any, limit: Any, scale: Any) -> Any:
+def _clipping_scale(squares: Term, limit: Term, scale: Term) -> Term:
     norm = sqrt(squares)
     return where(norm > limit, limit / norm, 1) * scale
 
@@ -45,82 +47,91 @@ def _broken() -> Exception:
 class Updater:
     """Clips, averages, decays and applies the gradients. It owns the rule's history.
 
-    Nothing here reads a value back from a device.
+    The solver's numbers reach `apply` through slots, which `read_settings` fills. Nothing here
+    reads a value back from a device.
+
+    Attributes:
+        drops: how often the rate policy has lowered the rate.
+        last_rate: the policy's rate in the latest update.
+        program_key: whatever decides which operations `apply` submits.
     """
 
     def __init__(self, net: Net, param: Message) -> None:
-        self.net, self.param = net, param
-        self.rule = RULES[param.type]
-        self.device = device = net.context.device
-        self._formula = _whole_update(self.rule.step)
-        self._settings = [attrgetter(name) for name in self.rule.settings]
-        common = "weight_decay regularization_type elastic_net_beta clip_gradients iter_size"
-        self._fixed = attrgetter(*common.split(), *self.rule.settings)
+        self.net, self.param, self.rule = net, param, RULES[param.type]
+        self.drops, self.last_rate = 0, 0.0
+        device = net.context.device
         self.history = [
             Blob(learnable.blob.shape, learnable.blob.name, device)
             for _ in self.rule.history
             for learnable in net.learnables
         ]
         self._squares, self._scale, self._faults = (Blob((), device=device) for _ in range(3))
-        self.plan()
-        for _, history, _, _ in self._moving:
-            net.context.claim(history[0].shape, len(history))
+        self._rate, self._l2, self._l1, self._limit = (Slot() for _ in range(4))
+        self._rule_slots = [Slot() for _ in self.rule.settings]
+        self._settings_of = attrgetter(*_SETTINGS, *self.rule.settings)
+        self._settings: tuple[object, ...] = ()
+        self._coasting: frozenset[int] = frozenset()
+        self.program_key: object = None
 
-    def plan(self, restored: bool = False) -> None:
-        """Set aside the frozen parameters whose update would change nothing, history included."""
-        learnables, forced = self.net.learnables, self.net.definition.force_backward
-        self._moving: list[tuple[Blob, list[Blob], float, float]] = []
-        self._frozen: list[Blob] = []  # those that have gradients all the same
-        for index, learnable in enumerate(learnables):
-            history = self.history[index :: len(learnables)]
-            fed = forced or (learnable.decay_mult and self.param.weight_decay)
-            if (
-                learnable.lr_mult
-                or (fed and self.rule.history != ("steps",))
-                or (restored and any(blob.read().any() for blob in history))
-            ):
-                entry = learnable.blob, history, learnable.lr_mult, learnable.decay_mult
-                self._moving.append(entry)
-            elif forced:
-                self._frozen.append(learnable.blob)
+    def note_history(self) -> None:
+        """After a restore: a parameter that is frozen now may still have momentum."""
+        count = len(self.net.learnables)
+        frozen = [i for i in range(len(self.history)) if not self.net.learnables[i % count].lr_mult]
+        self._coasting = frozenset(i % count for i in frozen if self.history[i].read().any())
+        self._settings = ()
 
-    def basis(self) -> tuple[Any, ...]:
-        """Everything but the rate that a recorded `apply` depends on."""
-        return len(self._moving), self._fixed(self.param)
+    def read_settings(self) -> None:
+        """Advance the rate policy to this iteration, and fill the slots."""
+        param, iteration = self.param, int(self.net.context.iteration.value)
+        if (settings := self._settings_of(param)) != self._settings:
+            decay, kind, beta, self._limit.value, *own = self._settings = settings
+            self._l2.value = {"L2": decay, "L1": 0.0}.get(kind, 2 * beta * decay)
+            self._l1.value = 0.0 if kind == "L2" else decay
+            for slot, value in zip(self._rule_slots, own, strict=True):
+                slot.value = value
+            self.program_key = self._limit.value < 0, decay == 0, self._coasting
+        rate, self.drops = rate_at(param, iteration, self.drops)
+        self.last_rate = rate
+        if self.rule.correction:
+            rate *= self.rule.correction(iteration, *[slot.value for slot in self._rule_slots])
+        self._rate.value = rate
 
-    def corrected(self, rate: float, iteration: int) -> float:
-        """The rate to hand to `apply`."""
-        if self.rule.correction is None:
-            return rate
-        return rate * self.rule.correction(iteration, *[get(self.param) for get in self._settings])
+    def _changes_anything(self, index: int) -> bool:
+        """A frozen parameter's update is skipped, unless it would show in the history."""
+        learnable = self.net.learnables[index]
+        if learnable.lr_mult or index in self._coasting:
+            return True
+        decays = learnable.decay_mult and (self._l2.value or self._l1.value)
+        return self.rule.history != ("steps",) and bool(decays or learnable.may_have_diff())
 
-    def scale(self) -> Any:
+    def _gradient_scale(self, mean: float) -> Operand:
         """The factor on every gradient: clipping, then the mean over `iter_size`."""
-        limit, mean = self.param.clip_gradients, 1 / self.param.iter_size
-        if limit < 0:
+        if self._limit.value < 0:
             return mean
-        ops, squares = self.device.ops, self._squares.value
+        ops, squares = self.net.passes.ops, self._squares.value
         ops.fill(squares)
-        for blob in (*(entry[0] for entry in self._moving), *self._frozen):
-            ops.map(_square, blob.grad, sums=squares)
-        ops.map(_clipping_scale, squares, limit, mean, out=self._scale.value)
+        for learnable in self.net.learnables:
+            if learnable.may_have_diff():
+                ops.map(_square, learnable.blob.grad, sums=squares)
+        ops.map(_clipping_scale, squares, self._limit, mean, out=self._scale.value)
         return self._scale.value
 
-    def apply(self, rate: Any) -> None:
-        """Move the weights, and leave the step in their diffs. `rate` may be a provider's array."""
-        param, ops, faults = self.param, self.device.ops, self._faults.value
-        scale, settings = self.scale(), [get(param) for get in self._settings]
-        l2, l1, kind = param.weight_decay, 0.0, param.regularization_type
-        if kind != "L2":
-            l2, l1 = 0.0 if kind == "L1" else 2 * param.elastic_net_beta * l2, l2
-        for blob, history, lr_mult, decay_mult in self._moving:
-            w, g, past = blob.value, blob.grad, [h.value for h in history]
-            operands = w, g, scale, l2 * decay_mult, l1 * decay_mult, rate, lr_mult
-            ops.map(self._formula, *operands, *past, *settings, out=(w, g, *past), sums=faults)
-        for blob in self._frozen:
-            ops.fill(blob.grad)
+    def apply(self, batches: int) -> None:
+        """Move the weights by the gradients of so many batches, and leave the step in the diffs."""
+        watch(self)
+        ops, faults, learnables = self.net.passes.ops, self._faults.value, self.net.learnables
+        formula, scale = _whole_update(self.rule.step), self._gradient_scale(1 / batches)
+        for index, learnable in enumerate(learnables):
+            if self._changes_anything(index):
+                w, g = learnable.blob.value, learnable.blob.grad
+                past = [blob.value for blob in self.history[index :: len(learnables)]]
+                numbers = self._l2, self._l1, learnable.decay_mult, self._rate, learnable.lr_mult
+                operands = (w, g, scale, *numbers, *past, *self._rule_slots)
+                ops.map(formula, *operands, out=(w, g, *past), sums=faults)
+            elif learnable.may_have_diff():
+                ops.fill(learnable.blob.grad)
         ops.check(faults, _broken)
 
-    def forgive(self) -> None:
-        """Forget a fault, so that training can go on from repaired weights."""
-        self.device.ops.fill(self._faults.value)
+    def clear_fault(self) -> None:
+        """So that training can go on from repaired weights."""
+        self._faults.data = 0

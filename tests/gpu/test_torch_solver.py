@@ -1,6 +1,5 @@
 """Training on the PyTorch provider, with recorded steps, against the CPU provider."""
 
-import inspect
 import os
 
 import numpy as np
@@ -9,48 +8,53 @@ import pytest
 from minicaffe import Net, get_solver
 from minicaffe.errors import DataError, NumericError
 from minicaffe.layers import Context
-from minicaffe.net.replay import CHECK_EVERY
 from minicaffe.ops import Ops
 from minicaffe.ops.cpu import CpuOps
+from minicaffe.ops.cpu.provider import _LOWERINGS
 from minicaffe.random import Random
 from minicaffe.runtime import Device
+from minicaffe.solver.solver import CHECK_EVERY
 
 pytest.importorskip("torch")
 from minicaffe.ops.torch import TorchOps
+from minicaffe.ops.torch.kernels import Kernels
 
 DEVICE = os.environ.get("MINICAFFE_TEST_DEVICE", "cpu")
-OPERATIONS = sorted(Ops.__abstractmethods__ - {"zeros", "upload", "download"})
 
 
-class Taped(TorchOps):
-    """Records on CPU tensors as a CUDA graph does on a GPU: calls are kept with their arguments
-    and not run, and nothing may pass between host and device meanwhile."""
+class Counting(TorchOps):
+    """Counts replays. On CPU tensors it captures as a CUDA graph does: the calls are kept with
+    their arguments and not run, and nothing may pass between host and device meanwhile."""
 
     tape = None
     replays = 0
 
     def __getattribute__(self, name):
-        found = super().__getattribute__(name)
-        if name in OPERATIONS and self.tape is not None:
-            return lambda *args, **kwargs: self.tape.append((found, args, kwargs))
         assert name not in ("zeros", "upload", "download") or self.tape is None
-        return found
+        return super().__getattribute__(name)
 
-    def record(self, work, loans=()):
-        self.tape = tape = []
-        work()
-        self.tape = None
+    def call(self, op):
+        function = super().call(op)
+        return lambda: function() if self.tape is None else self.tape.append(function)
+
+    def capture(self, work):
+        if self.cuda:
+            tape = [super().capture(work)]
+        else:
+            self.tape = tape = []
+            work()
+            self.tape = None
 
         def replay():
             self.replays += 1
-            for function, args, kwargs in tape:
-                function(*args, **kwargs)
+            for function in tape:
+                function()
 
         return replay
 
 
 def device_ops():
-    return Taped("cpu") if DEVICE == "cpu" else TorchOps(DEVICE)
+    return Counting(DEVICE)
 
 
 FILL = 'weight_filler { type: "xavier" }'
@@ -94,20 +98,17 @@ def assert_same_training(train, *arguments):
     solvers = [solver_on(ops, *arguments) for ops in (device_ops(), CpuOps())]
     for solver in solvers:
         train(solver)
-    assert getattr(solvers[0].context.device.ops, "replays", 1)
+    assert solvers[0].context.device.ops.replays
     assert solvers[0].smoothed_loss == pytest.approx(solvers[1].smoothed_loss, rel=1e-4)
     for found, expected in zip(*(solver.net.learnables for solver in solvers), strict=True):
         error = np.linalg.norm(found.blob.data - expected.blob.data)
         assert error <= 1e-4 * np.linalg.norm(expected.blob.data), found.blob.name
 
 
-def test_the_providers_have_the_same_signatures():
-    for name in Ops.__abstractmethods__:
-        lists = [
-            list(inspect.signature(getattr(ops, name)).parameters)
-            for ops in (CpuOps(), device_ops())
-        ]
-        assert lists[0] == lists[1] == list(inspect.signature(getattr(Ops, name)).parameters)[1:]
+def test_each_provider_has_every_operation():
+    common = {"map", "copy", "fill", "check", "host", "submit", "zeros", "asarray"}
+    names = {name for name in vars(Ops) if not name.startswith("_")} - common
+    assert names == set(_LOWERINGS) and names <= set(vars(Kernels))
 
 
 @pytest.mark.parametrize(
@@ -161,7 +162,7 @@ def test_a_net_follows_a_change_of_mode():
     net.blobs["x"].data = np.random.default_rng(0).standard_normal((6, 3, 9, 9))
     losses = []
     for ops in (device.ops, device_ops(), CpuOps()):
-        device.move_to(ops)
+        device.ops = ops
         losses.append(float(net.forward()["loss"]))
     assert losses == pytest.approx(losses[:1] * 3, rel=1e-5)
 

@@ -191,7 +191,6 @@ def test_dropout_draws_a_new_mask_each_pass_and_follows_the_batch():
     net.blobs["x"].reshape(50, 64)
     net.blobs["x"].data = 1
     assert_allclose(net.forward()["y"].mean(), 1, atol=0.1)
-    assert not net.layers[-1].replayable
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import pytest
 
 from minicaffe import TEST, Blob, Layer, Net, register_layer
 from minicaffe.errors import LimitError, NetError, UnsupportedError
-from minicaffe.layers import Context
 from tests.net.nets import INPUT, build, dense, layer, squares
 
 
@@ -155,7 +154,7 @@ def test_views_stay_live_and_edited_weights_count():
     assert not diff.any()
 
 
-def test_a_borrowed_array_is_never_written_to():
+def test_a_bound_array_is_never_written_to():
     net, source = build(layer("relu", "ReLU", "x", "x")), -np.ones((3, 4))
     net.blobs["x"].bind(source)
     assert not net.forward()["x"].any()
@@ -217,34 +216,10 @@ def test_mistakes_get_a_sentence(text, kind, words):
         build(text)
 
 
-def test_a_net_that_cannot_fit_is_refused_before_it_is_allocated():
-    with pytest.raises(LimitError, match=r'"big".*GB'):
-        Net(INPUT + dense("big", "x", outputs=10**8), context=Context(room=10**9))
-
-
 def test_another_types_block_is_reported(caplog):
     with caplog.at_level(logging.WARNING):
         build(dense("fc", "x", more="dropout_param { dropout_ratio: 0.1 }"))
     assert "dropout_param does not apply to InnerProduct" in caplog.text
-
-
-def test_recorded_passes_follow_lent_batches_and_survive_partial_ones():
-    text = dense("fc", "x") + IN_PLACE["chain"] + squares("fc")
-    recorded, plain = build(text), build(text)
-    plain.context.device.ops.record = lambda work, loans: None
-    batches = np.random.default_rng(0).standard_normal((30, 5, 4))
-    for net in (recorded, plain):
-        for turn, batch in enumerate(batches):
-            net.blobs["x"].bind(batch)
-            if turn == 12:
-                net.forward(end="BatchNorm")
-            if turn == 20:
-                net.clear_param_diffs()
-            net.run_forward()
-            net.run_backward()
-    assert all(replayer.stretches[-1].replay for replayer in recorded._replayers.values())
-    for ours, theirs in zip(recorded.learnables, plain.learnables, strict=True):
-        np.testing.assert_array_equal(ours.blob.diff, theirs.blob.diff)
 
 
 def test_large_weights_load_and_do_not_depend_on_their_file_afterwards(tmp_path):
@@ -258,13 +233,3 @@ def test_large_weights_load_and_do_not_depend_on_their_file_afterwards(tmp_path)
     loaded = Net(text, weights=path)
     path.write_bytes(b"")
     assert loaded.params["p"][0].data.sum() == 3 * 17000
-
-
-def test_a_layer_that_uses_host_arrays_is_not_recorded_whatever_it_claims(monkeypatch):
-    def forward(self, bottom, top):
-        top[0].data[...] = 2 * bottom[0].data
-
-    net = build(layer("double", "AbsVal", "x", "y"))
-    monkeypatch.setattr(type(net.layers[1]), "forward", forward)
-    for turn in range(10):
-        assert (net.forward(x=np.full((3, 4), turn))["y"] == 2 * turn).all()

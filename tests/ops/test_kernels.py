@@ -10,6 +10,7 @@ from minicaffe.ops import Window, formula
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.ops.cpu.conv import choose as convolution
 from minicaffe.ops.cpu.conv import winograd
+from minicaffe.ops.cpu.jit.code import Code
 from tests.ops import plain
 
 ops = CpuOps()
@@ -140,20 +141,30 @@ def output_size(size, window, overhang=0):
     )
 
 
+def run(plan, *arguments):
+    """Run one plan, in place of the one that the shapes would choose."""
+    code = Code(ops.workspace, ops.dtype)
+    plan(code, *map(ops.view_of, arguments))
+    code.finish()
+    code.run()
+
+
 def check_convolution(new, method, images, groups, channels, filters, size, window):
     x, w = new(images, groups * channels, *size), new(groups * filters, channels, *window.kernel)
     shape = (images, groups * filters, *output_size(size, window))
     dy, y, dx, dw, bias = new(*shape), new(*shape), new(*x.shape), new(*w.shape), new(len(w))
     expected_y, expected_dx, expected_dw = plain.convolution(x, w, dy, window)
-    expected_dw += dw
+    start = dw.copy()
     plans = method(x.shape, w.shape, shape, window, x.dtype)
-    plans.forward()(x, w, None, y, -inf)
+    run(plans.forward(), x, w, None, y, -inf)
     new.check(y, expected_y)
-    plans.forward()(x, w, bias, y, 0.0)
+    run(plans.forward(), x, w, bias, y, 0.0)
     new.check(y, np.maximum(expected_y + bias.reshape(-1, *[1] * len(size)), 0))
-    plans.data_grad()(dy, w, dx)
+    run(plans.data_grad(), dy, w, dx)
     new.check(dx, expected_dx)
-    plans.weight_grad()(x, dy, dw)
+    run(plans.weight_grad(), x, dy, dw, True)
+    new.check(dw, expected_dw + start)
+    run(plans.weight_grad(), x, dy, dw, False)
     new.check(dw, expected_dw)
 
 
@@ -192,7 +203,7 @@ def test_pointwise_convolution(seed):
     size = (new.pick(1, 7, 30), new.pick(2, 14, 63))
     counts = new.pick(1, 3), new.pick(1, 2), new.pick(1, 20, 600), new.pick(1, 17, 100)
     window = Window((1, 1), (1, 1), (0, 0), (1, 1))
-    check_convolution(new, convolution.Pointwise, *counts, size, window)
+    check_convolution(new, convolution.OneByOne, *counts, size, window)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -202,7 +213,8 @@ def test_data_gradient_of_few_channels(seed):
     window = draw_window(new, 2)
     w = new(10, x.shape[1] // new.pick(1, 2), *window.kernel)
     dy, dx = new(len(x), 10, *output_size(x.shape[2:], window)), new(*x.shape)
-    convolution.FewChannels(x.shape, w.shape, dy.shape, window, x.dtype).data_grad()(dy, w, dx)
+    plans = convolution.FewChannels(x.shape, w.shape, dy.shape, window, x.dtype)
+    run(plans.data_grad(), dy, w, dx)
     new.check(dx, plain.convolution(x, w, dy, window)[1])
 
 
@@ -244,6 +256,6 @@ def test_lrn(shape):
     settings = (5, 0.3, 0.75, 2.0)
     ops.lrn(x, y, *settings)
     new.check(y, plain.lrn(x.astype(float), *settings))
-    ops.lrn_grad(x, dy, dx, *settings)
+    ops.lrn_grad(x, y, dy, dx, *settings)
     ahead, behind = (plain.lrn(x + h * direction.astype(float), *settings) for h in (1e-6, -1e-6))
     new.check(np.vdot(dx.astype(float), direction), np.vdot(dy, ahead - behind) / 2e-6, 1e-4)

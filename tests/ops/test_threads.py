@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from minicaffe import Net, system
-from minicaffe.ops.cpu.jit import compiler
+from minicaffe.ops.cpu.jit import kernel
 
 NET = """
 input: "x" input_shape { dim: [4, 16, 30, 30] } force_backward: true
@@ -81,10 +81,10 @@ assert (minicaffe.get_num_threads(), blas()) == (5, before)
 def test_new_input_sizes_compile_nothing():
     net = Net(NET)
     net.forward()
-    compiled = compiler._compile.cache_info().currsize
+    compiled = kernel._compiled.cache_info().currsize
     for size in (200, 131, 57, 30, 19, 12, 7, 4):
         net.forward(x=np.zeros((1, 16, size, size + size // 5)))
-    assert compiler._compile.cache_info().currsize == compiled
+    assert kernel._compiled.cache_info().currsize == compiled
 
 
 @pytest.mark.parametrize(("ration", "expected"), [("50000 100000", 1), ("max 100000", 8)])

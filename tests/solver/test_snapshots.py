@@ -160,14 +160,14 @@ def test_signal_effects(command, monkeypatch, name, flags, saved):
     from minicaffe.solver import Solver
 
     write_job()
-    number, iterate = getattr(signal, name), Solver.iterate
+    number, iterate = getattr(signal, name), Solver._planned_iteration
 
     def interrupted(solver):
         if solver.iter == 4:
             signal.raise_signal(number)
-        iterate(solver)
+        return iterate(solver)
 
-    monkeypatch.setattr(Solver, "iterate", interrupted)
+    monkeypatch.setattr(Solver, "_planned_iteration", interrupted)
     before = signal.getsignal(number)
     command.train(*flags)
     assert sorted(read_state(path).iter for path in Path().glob("*.solverstate")) == saved

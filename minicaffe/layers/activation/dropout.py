@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, require
+from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
@@ -25,13 +25,12 @@ class Dropout(OpsLayer):
     """
 
     in_place = True
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     param_blocks = ("dropout_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
         self.samples: bool = self.phase == TRAIN or settings.sample_weights_test
-        self.replayable = not self.samples
         self.keep: float = 1 - settings.dropout_ratio
         require(
             0 < self.keep <= 1 or (settings.scale_train and not self.samples),
@@ -43,12 +42,13 @@ class Dropout(OpsLayer):
         else:
             self.scale = 1.0 if self.samples else self.keep
         self.idle = not self.samples and self.scale == 1 and top[0] is bottom[0]
+        # Where it changes a sign, by dropping the value, it passes no gradient either.
+        self.leaves_intact = ~Reads.NOTHING if self.idle else Reads.SIGN
         self.mask = self.scratch_blob()
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         top[0].reshape(*bottom[0].shape)
         if self.samples:
-            self.drawn = np.empty(bottom[0].shape, np.float32)
             self.mask.reshape(*bottom[0].shape)
 
     def apply(self, x: Array, y: Array) -> None:
@@ -57,10 +57,12 @@ class Dropout(OpsLayer):
         else:
             self.ops.map(multiply, x, self.scale, out=y)
 
+    def _draw(self, mask: np.ndarray) -> None:
+        self.context.random.bernoulli(mask, self.keep)
+
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         if self.samples:
-            self.context.random.bernoulli(self.drawn, self.keep)
-            self.mask.bind(self.drawn)
+            self.ops.host(self._draw, out=self.mask.value)
         if not self.idle:
             self.apply(bottom[0].value, top[0].value)
 

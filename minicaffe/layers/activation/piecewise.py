@@ -2,16 +2,19 @@
 
 from typing import Any
 
-from minicaffe.layers.base import Blobs, require
+from minicaffe.layers.base import Blobs, Reads, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Operand
 from minicaffe.ops.formula import maximum, minimum, sign, where
 
 
 @register_layer("AbsVal")
 class AbsVal(Pointwise):
     """y = |x|. The gradient at 0 is 0."""
+
+    backward_reads = Reads.BOTTOM
 
     @staticmethod
     def formula(x: Any) -> Any:
@@ -26,6 +29,7 @@ class AbsVal(Pointwise):
 class Clip(Pointwise):
     """y = x held between `min` and `max`. The gradient passes at both ends too."""
 
+    backward_reads = Reads.BOTTOM
     param_blocks = ("clip_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -35,7 +39,7 @@ class Clip(Pointwise):
         )
         require(settings.min <= settings.max, f"min {settings.min:g} exceeds max {settings.max:g}")
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+    def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
         return self.settings.min, self.settings.max
 
     @staticmethod
@@ -58,9 +62,9 @@ class ReLU6(Pointwise):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.slope: float = self.settings.negative_slope
-        self.gradient_from_output = self.slope >= 0  # y then has the sign of x
+        self.backward_reads = Reads.TOP | (Reads.SIGN if self.slope >= 0 else Reads.BOTTOM)
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+    def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
         return (self.slope,)
 
     @staticmethod
@@ -82,9 +86,9 @@ class Threshold(Pointwise):
     """y = 1 where x > `threshold` (0), and 0 elsewhere. Its gradient is 0."""
 
     param_blocks = ("threshold_param",)
-    gradient_from_output = True
+    backward_reads = Reads.NOTHING
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+    def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
         return (self.settings.threshold,)
 
     @staticmethod

@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from minicaffe.layers.base import Blobs, require
+from minicaffe.layers.base import Blobs, Reads, require
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Operand
 from minicaffe.ops.formula import exp, log, power, sqrt, where
 
 
@@ -17,7 +18,7 @@ def _log_of(base: float) -> float:
 class _OfAffine(Pointwise):
     constants: tuple[float, ...]
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+    def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
         return self.constants
 
 
@@ -26,7 +27,7 @@ class Exp(_OfAffine):
     """y = base^(shift + scale·x). The default base, −1, stands for e."""
 
     param_blocks = ("exp_param",)
-    gradient_from_output = True
+    backward_reads = Reads.TOP
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         rate = _log_of(self.settings.base)
@@ -45,6 +46,7 @@ class Exp(_OfAffine):
 class Log(_OfAffine):
     """y = the logarithm of shift + scale·x to `base`. The default base, −1, stands for e."""
 
+    backward_reads = Reads.BOTTOM
     param_blocks = ("log_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -94,4 +96,4 @@ class Power(_OfAffine):
         settings = self.settings
         self.constants = (settings.scale, settings.shift, settings.power)
         self.formula, self.gradient = _POWERS.get(settings.power, _ANY_POWER)
-        self.gradient_from_output = settings.power == 1
+        self.backward_reads = Reads.NOTHING if settings.power == 1 else Reads.BOTTOM

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.base import Blobs, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops import Array
-from minicaffe.ops.formula import maximum, minimum, where
+from minicaffe.ops import Array, Operand
+from minicaffe.ops.formula import maximum, minimum, rectified, where
 from minicaffe.schema import pb
 
 
@@ -20,22 +20,21 @@ class ReLU(Pointwise):
     """y = x where x > 0, and negative_slope·x elsewhere."""
 
     param_blocks = ("relu_param",)
-    formula = staticmethod(_leaky)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.slope: float = self.settings.negative_slope
-        self.gradient_from_output = self.slope >= 0  # y then has the sign of x
-        self.is_rectifier = self.slope == 0
+        self.formula = _leaky if self.slope else rectified
+        self.backward_reads = Reads.SIGN if self.slope >= 0 else Reads.BOTTOM
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
-        return (self.slope,)
+    def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
+        return (self.slope,) if self.slope else ()
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, slope: Any) -> Any:
-        return where(x > 0, dy, dy * slope)
+    def gradient(dy: Any, x: Any, y: Any, *slope: Any) -> Any:
+        return where(x > 0, dy, dy * (slope[0] if slope else 0))
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        if self.is_rectifier:
+        if not self.slope:
             return [graph.node("Relu", inputs[0])]
         return [graph.node("LeakyRelu", inputs[0], alpha=self.slope)]
 
@@ -44,6 +43,7 @@ class ReLU(Pointwise):
 class PReLU(Pointwise):
     """A ReLU whose negative slope is learned: one a channel, or one if `channel_shared`."""
 
+    backward_reads = Reads.BOTTOM
     param_blocks = ("prelu_param",)
     formula = staticmethod(_leaky)
 
@@ -62,12 +62,12 @@ class PReLU(Pointwise):
         self.lined_up = (slopes,) + (1,) * (len(bottom[0].shape) - 2)
         super().reshape(bottom, top)
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+    def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
         return (self.blobs[0].value.reshape(self.lined_up),)
 
-    def totals(self, bottom: Blobs, propagate_down: list[bool]) -> tuple[Array, ...]:
+    def parameter_gradients(self, bottom: Blobs, propagate_down: list[bool]) -> list[Array | None]:
         learns = self.param_propagate_down[0]
-        return (self.blobs[0].grad.reshape(self.lined_up) if learns else None,)
+        return [self.blobs[0].grad.reshape(self.lined_up) if learns else None]
 
     @staticmethod
     def gradient(dy: Any, x: Any, y: Any, slope: Any) -> Any:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from minicaffe.layers.base import Blobs
+from minicaffe.layers.base import Blobs, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Operand
 from minicaffe.ops.formula import exp, log1p, maximum, minimum, sigmoid, tanh, where
 
 
@@ -14,7 +15,7 @@ class Sigmoid(Pointwise):
     """y = 1/(1 + exp(−x)), computed through tanh as in Caffe, so it is exactly 0 far out."""
 
     param_blocks = ("sigmoid_param",)
-    gradient_from_output = True
+    backward_reads = Reads.TOP
 
     @staticmethod
     def formula(x: Any) -> Any:
@@ -33,7 +34,7 @@ class TanH(Pointwise):
     """y = tanh(x)."""
 
     param_blocks = ("tanh_param",)
-    gradient_from_output = True
+    backward_reads = Reads.TOP
     formula = staticmethod(tanh)
 
     @staticmethod
@@ -45,9 +46,10 @@ class TanH(Pointwise):
 class Swish(Pointwise):
     """y = x·sigmoid(beta·x), with beta 1 by default."""
 
+    backward_reads = Reads.BOTTOM
     param_blocks = ("swish_param",)
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+    def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
         return (self.settings.beta,)
 
     @staticmethod
@@ -68,6 +70,8 @@ class Swish(Pointwise):
 class BNLL(Pointwise):
     """Softplus: y = log(1 + exp(x))."""
 
+    backward_reads = Reads.BOTTOM
+
     @staticmethod
     def formula(x: Any) -> Any:
         return maximum(x, 0) + log1p(exp(-abs(x)))
@@ -87,9 +91,9 @@ class ELU(Pointwise):
     param_blocks = ("elu_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
-        self.gradient_from_output = self.settings.alpha >= 0  # y then has the sign of x
+        self.backward_reads = Reads.TOP | (Reads.SIGN if self.settings.alpha >= 0 else Reads.BOTTOM)
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+    def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
         return (self.settings.alpha,)
 
     @staticmethod

@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any
 
-from minicaffe.layers.base import Blobs, OpsLayer
+from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array, Ops
@@ -58,7 +58,7 @@ class Softmax(OpsLayer):
     """y = exp(x) / Σ exp(x), summing along `axis` (1) alone."""
 
     in_place = True
-    backward_reads = ("top",)
+    backward_reads = Reads.TOP
     param_blocks = ("softmax_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:

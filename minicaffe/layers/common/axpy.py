@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import multiply
@@ -17,7 +17,7 @@ class Axpy(OpsLayer):
     """a·x + y, from the bottoms a, x and y. a is (N, C) or (N, C, 1, 1), spread over the pixels."""
 
     bottom_count = (3, 3)
-    backward_reads = ("bottom",)
+    backward_reads = Reads.BOTTOM
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         a, x, y = bottom

@@ -4,7 +4,7 @@ from functools import cache, reduce
 from math import prod
 from typing import Any
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import Formula, maximum, where
@@ -29,25 +29,24 @@ def _winner(values: Any) -> Any:
 
 
 @cache
-def _forward(operation: int, count: int, rectify: bool) -> Formula:
+def _forward(operation: int, count: int, with_winner: bool = False) -> Formula:
     def formula(*operands: Any) -> Any:
         y = _combine(operation, operands[:count], operands[count:])
-        return maximum(y, 0) if rectify else y
+        return (y, _winner(operands)) if with_winner else y
 
     return formula
 
 
 @cache
 def _backward(operation: int, wanted: tuple[int, ...]) -> Formula:
-    """The operands are the coefficients of a sum, and otherwise the bottoms."""
+    """The operands are a sum's coefficients, a product's bottoms, or a maximum's winner."""
 
     def formula(dy: Any, *operands: Any) -> Any:
         if operation == SUM:
             return tuple(dy * operands[i] for i in wanted)
         if operation == PROD:
             return tuple(prod(operands[:i] + operands[i + 1 :], start=dy) for i in wanted)
-        winner = _winner(operands)
-        return tuple(where(winner == i, dy, 0) for i in wanted)
+        return tuple(where(operands[0] == i, dy, 0) for i in wanted)
 
     return formula
 
@@ -58,7 +57,6 @@ class Eltwise(OpsLayer):
 
     bottom_count = (2, 256)
     in_place = True
-    rectifies = True
     param_blocks = ("eltwise_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -70,8 +68,8 @@ class Eltwise(OpsLayer):
         )
         require(not coeffs or self.operation != PROD, "coeff is for SUM; remove it from a PROD")
         self.coeffs = (coeffs or [1.0] * len(bottom)) if self.operation == SUM else []
-        self.passes_diff = tuple(i for i, coeff in enumerate(self.coeffs) if coeff == 1)
-        self.backward_reads = () if self.operation == SUM else ("bottom",)
+        self.backward_reads = Reads.BOTTOM if self.operation == PROD else Reads.NOTHING
+        self.winner = self.scratch_blob()
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         for blob in bottom[1:]:
@@ -79,20 +77,23 @@ class Eltwise(OpsLayer):
                 blob.shape == bottom[0].shape,
                 f"bottoms must have one shape; found {describe(bottom[0])} and {describe(blob)}",
             )
-        top[0].reshape(*bottom[0].shape)
+        for blob in (top[0], self.winner):
+            blob.reshape(*bottom[0].shape)
 
-    def forward(self, bottom: Blobs, top: Blobs, rectify: bool = False) -> None:
-        formula = _forward(self.operation, len(bottom), rectify)
-        self.ops.map(formula, *[blob.value for blob in bottom], *self.coeffs, out=top[0].value)
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        with_winner = self.operation == MAX and self.runs_backward
+        out = (top[0].value, self.winner.value) if with_winner else top[0].value
+        formula = _forward(self.operation, len(bottom), with_winner)
+        self.ops.map(formula, *[blob.value for blob in bottom], *self.coeffs, out=out)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
-        passed = [i for i in self.passes_diff if bottom[i].diff_storage is top[0].diff_storage]
-        if wanted := tuple(i for i, flag in enumerate(propagate_down) if flag and i not in passed):
-            operands = self.coeffs or [blob.value for blob in bottom]
+        if wanted := tuple(i for i, flag in enumerate(propagate_down) if flag):
+            read = [self.winner] if self.operation == MAX else bottom
+            operands = self.coeffs or [blob.value for blob in read]
             diffs = tuple(bottom[i].grad for i in wanted)
             self.ops.map(_backward(self.operation, wanted), top[0].grad, *operands, out=diffs)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         if self.operation == MAX:
             return [graph.node("Max", *inputs)]
-        return [graph.formula(_forward(self.operation, len(inputs), False), *inputs, *self.coeffs)]
+        return [graph.formula(_forward(self.operation, len(inputs)), *inputs, *self.coeffs)]

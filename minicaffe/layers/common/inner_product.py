@@ -1,17 +1,12 @@
 """InnerProduct: the fully connected layer."""
 
 from math import prod
-from typing import Any
 
 from minicaffe.errors import NetError
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import add, identity, maximum
-
-
-def _add_and_rectify(y: Any, bias: Any) -> Any:
-    return maximum(y + bias, 0)
+from minicaffe.ops.formula import add, identity
 
 
 @register_layer("InnerProduct")
@@ -21,8 +16,7 @@ class InnerProduct(OpsLayer):
     W is (num_output, K), or (K, num_output) with `transpose`; b is (num_output,).
     """
 
-    backward_reads = ("bottom",)
-    rectifies = True
+    backward_reads = Reads.BOTTOM
     param_blocks = ("inner_product_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -46,20 +40,19 @@ class InnerProduct(OpsLayer):
             )
         top[0].reshape(*shape[:axis], self.outputs)
 
-    def forward(self, bottom: Blobs, top: Blobs, rectify: bool = False) -> None:
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
         x, y = bottom[0].value.reshape(-1, self.width), top[0].value.reshape(-1, self.outputs)
         w = self.blobs[0].value
         self.ops.matmul(x, w if self.transposed else w.T, y)
-        if len(self.blobs) > 1 or rectify:
-            bias = self.blobs[1].value if len(self.blobs) > 1 else 0.0
-            self.ops.map(_add_and_rectify if rectify else add, y, bias, out=y)
+        if len(self.blobs) > 1:
+            self.ops.map(add, y, self.blobs[1].value, out=y)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         dy = top[0].grad.reshape(-1, self.outputs)
         if self.param_propagate_down[0]:
             x = bottom[0].value.reshape(-1, self.width)
             left, right = (x, dy) if self.transposed else (dy, x)
-            self.ops.matmul(left.T, right, *self.blobs[0].grad_to_add_to())
+            self.ops.matmul(left.T, right, self.blobs[0].grad, accumulate=True)
         if any(self.param_propagate_down[1:]):
             self.ops.map(identity, dy, sums=self.blobs[1].grad)
         if propagate_down[0]:

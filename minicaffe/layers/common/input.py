@@ -1,6 +1,6 @@
 """Input: blobs that the user fills."""
 
-from minicaffe.layers.base import Blobs, OpsLayer, Role, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, Role, require
 from minicaffe.layers.registry import register_layer
 
 
@@ -11,7 +11,7 @@ class Input(OpsLayer):
     bottom_count = (0, 0)
     top_count = (1, None)
     role = Role.INPUT
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     param_blocks = ("input_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

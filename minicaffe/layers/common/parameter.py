@@ -1,6 +1,6 @@
 """Parameter: a learned blob as a top."""
 
-from minicaffe.layers.base import Blobs, OpsLayer
+from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import add
@@ -14,7 +14,7 @@ class Parameter(OpsLayer):
     """
 
     bottom_count = (0, 0)
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     param_blocks = ("parameter_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

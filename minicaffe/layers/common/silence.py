@@ -1,6 +1,6 @@
 """Silence: an end for blobs that nothing reads."""
 
-from minicaffe.layers.base import Blobs, OpsLayer
+from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 
@@ -11,7 +11,7 @@ class Silence(OpsLayer):
 
     bottom_count = (1, None)
     top_count = (0, 0)
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         for blob, wanted in zip(bottom, propagate_down, strict=True):

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from minicaffe.layers.base import Blobs, OpsLayer
+from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.registry import register_layer
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class Split(OpsLayer):
 
     top_count = (1, None)
     aliases_bottom = True
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         for blob in top:

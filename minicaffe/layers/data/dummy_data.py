@@ -1,5 +1,6 @@
 """DummyData: blobs made by fillers."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from minicaffe.errors import ExportError
 from minicaffe.layers.base import Blobs, require
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import register_layer
-from minicaffe.schema import pb
+from minicaffe.schema import Message, pb
 
 if TYPE_CHECKING:
     from minicaffe.layers.graph import Graph
@@ -23,6 +24,7 @@ class DummyData(Source):
     once, as in Caffe, so what a script or an in-place layer writes there stays."""
 
     param_blocks = ("dummy_data_param",)
+    traced = True
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
@@ -46,7 +48,6 @@ class DummyData(Source):
         self._random = [i for i, filler in enumerate(self._fillers) if filler.type != "constant"]
         for blob, shape in zip(top, shapes, strict=True):
             blob.reshape(*shape)
-        self.check_room(top)
         for blob, filler in zip(top, self._fillers, strict=True):
             if filler.type != "constant":
                 fillers.fill(np.empty(0), filler, self.context.random)  # checks the type
@@ -55,7 +56,10 @@ class DummyData(Source):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for index in self._random:
-            fillers.fill(top[index].data, self._fillers[index], self.context.random)
+            self.ops.host(partial(self._draw, self._fillers[index]), out=top[index].value)
+
+    def _draw(self, filler: Message, out: np.ndarray) -> None:
+        fillers.fill(out, filler, self.context.random)
 
     def to_onnx(self, graph: "Graph", inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         if self._random:

@@ -13,6 +13,7 @@ from minicaffe.layers.base import require
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
+from minicaffe.system import memory_limit
 
 
 @register_layer("HDF5Data")
@@ -44,7 +45,7 @@ class HDF5Data(Source):
         return shapes
 
     def restart(self) -> None:
-        self._rows = self._rows or Rows(self._table, self.batch_size, self.world, self.context.room)
+        self._rows = self._rows or Rows(self._table, self.batch_size, self.world, memory_limit())
         self._rows.shuffle(self.seeds[0] if self.settings.shuffle else None)
         self._draws = Draws(self.seeds[0], self._transform.draws if self._transform else 0)
 

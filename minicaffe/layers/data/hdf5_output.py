@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from minicaffe.data.hdf5_writer import GrowingFile
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.registry import register_layer
 
 
@@ -14,8 +14,8 @@ class HDF5Output(OpsLayer):
 
     bottom_count = (2, 2)
     top_count = (0, 0)
-    replayable = False
-    backward_reads = ()
+    traced = False
+    backward_reads = Reads.NOTHING
     param_blocks = ("hdf5_output_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minicaffe.errors import NetError, format_shape
-from minicaffe.layers.base import TRAIN, require
+from minicaffe.layers.base import TRAIN, Blobs, require
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
@@ -18,7 +18,8 @@ logger = logging.getLogger(__name__)
 @register_layer("MemoryData")
 class MemoryData(Source):
     """Serves the arrays of `net.set_input_arrays`, untransformed. Contiguous float32 ones are
-    not copied. As in Caffe, the labels are (N,) at first and (N, 1, 1, 1) after a forward."""
+    read where they lie, so later changes to them count. As in Caffe, the labels are (N,) at first
+    and (N, 1, 1, 1) after a forward."""
 
     top_count = (2, 2)
     param_blocks = ("memory_data_param", "transform_param")
@@ -60,6 +61,12 @@ class MemoryData(Source):
             self.rewind()
         labels = labels.reshape(-1, 1, 1, 1)
         self._arrays = tuple(np.ascontiguousarray(array, np.float32) for array in (data, labels))
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        """The blobs get copies, since the script may change its arrays at any time."""
+        super().forward(bottom, top)
+        for blob in top:
+            blob.data_storage.writable()
 
     def batch(self) -> list[np.ndarray]:
         if not self._arrays:

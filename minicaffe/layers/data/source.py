@@ -7,7 +7,7 @@ import numpy as np
 
 from minicaffe.data.transform import Transform
 from minicaffe.errors import FileError, NetError, SolverError
-from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Role, require
+from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, Role, require
 from minicaffe.ops import Shape
 from minicaffe.schema import read_blob
 
@@ -23,8 +23,8 @@ class Source(OpsLayer):
     role = Role.SOURCE
     bottom_count = (0, 0)
     top_count: tuple[int, int | None] = (1, None)
-    replayable = False
-    backward_reads = ()
+    traced = False
+    backward_reads = Reads.NOTHING
 
     shapes_are_guessed = False
     batch_size = 0
@@ -56,14 +56,7 @@ class Source(OpsLayer):
         for blob, shape in zip(top, shapes, strict=False):
             blob.reshape(self.batch_size, *shape)
         if not self.context.dry:
-            self.check_room(top)
             self.restart()
-
-    def check_room(self, top: Blobs) -> None:
-        """The net claims the tops' memory after set-up, which is too late for filling them."""
-        for copies in (1, -1):
-            for blob in top:
-                self.context.claim(blob.shape, copies)
 
     def open(self, tops: int) -> list[Shape]:
         """Find the data, set `seeds`, and return the shape of one record for each top."""

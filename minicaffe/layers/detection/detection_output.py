@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.detection.detection_graph import DetectionGraph
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
@@ -29,8 +29,8 @@ class DetectionOutput(OpsLayer):
     """
 
     bottom_count = (3, 4)
-    backward_reads = ()
-    replayable = False
+    backward_reads = Reads.NOTHING
+    traced = False  # its top's shape follows what it finds
     no_gradient_bottoms = (0, 1, 2, 3)
     param_blocks = (
         "detection_output_param",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
@@ -102,7 +102,7 @@ class PriorBox(OpsLayer):
     """
 
     bottom_count = (1, 2)
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     no_gradient_bottoms = (0, 1)
     param_blocks = ("prior_box_param",)
 

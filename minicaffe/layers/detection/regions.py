@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minicaffe.errors import DataError
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import Formula, floor, maximum, minimum, trace, where
@@ -53,8 +53,8 @@ class _RegionPooling(OpsLayer):
     """The bottoms are N×C×H×W maps and R regions (image, x1, y1, x2, y2). It runs on the host."""
 
     bottom_count = (2, 2)
-    backward_reads = ("bottom",)
-    replayable = False
+    backward_reads = Reads.BOTTOM
+    traced = False
     no_gradient_bottoms = (1,)
     edges: Formula
     """The first pixel of bin i along one axis, and the one after its last."""
@@ -84,11 +84,13 @@ class _RegionPooling(OpsLayer):
                 f"({', '.join(f'{value:g}' for value in regions[row])}); expected an image index "
                 f"from 0 to {images - 1}, then x1, y1, x2, y2 in pixels"
             )
-        program, spans = trace(self.edges, 6), []
+        expression, spans = trace(self.edges, 6), []
         for column, count, length in zip((2, 1), self.grid, size, strict=True):
             ends = (regions[:, column, None], regions[:, column + 2, None])
             settings = (np.arange(count, dtype=np.float32), float(count), scale, float(length))
-            spans.append(np.stack(program.run((*ends, *settings), _apply), -1).astype(np.int64))
+            spans.append(
+                np.stack(expression.evaluate((*ends, *settings), _apply), -1).astype(np.int64)
+            )
         return image.astype(np.int64), spans[0], spans[1]
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from minicaffe.blob import Blob
-from minicaffe.layers.base import Blobs, Role, describe, require
+from minicaffe.layers.base import Blobs, Reads, Role, describe, require
 from minicaffe.layers.indices import bad_index
 from minicaffe.layers.loss.base import ClassLoss, ignored_label, pick_score
 from minicaffe.layers.registry import register_layer
@@ -38,7 +38,7 @@ class Accuracy(ClassLoss):
     """
 
     top_count = (1, 2)
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     role = Role.METRIC
     no_gradient_bottoms = (0, 1)
     param_blocks = ("accuracy_param",)

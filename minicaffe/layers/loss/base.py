@@ -7,7 +7,7 @@ import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.errors import DataError, NetError, NumericError
-from minicaffe.layers.base import Blobs, OpsLayer, Role, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, Role, describe, require
 from minicaffe.layers.indices import first_bad_index, first_marked
 from minicaffe.ops import Array
 from minicaffe.ops.formula import maximum, where
@@ -42,7 +42,7 @@ class Loss(OpsLayer):
     """
 
     bottom_count: tuple[int, int | None] = (2, 2)
-    backward_reads: tuple[str, ...] = ("bottom",)
+    backward_reads = Reads.BOTTOM | Reads.SAVED
     role = Role.LOSS
     no_gradient_bottoms: tuple[int, ...] = (1,)
 

@@ -4,12 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, require
+from minicaffe.layers.base import Blobs, Reads, require
 from minicaffe.layers.indices import first_marked
 from minicaffe.layers.loss.base import Loss, Modes, ignored_label
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
-from minicaffe.ops.formula import exp, floor, log1p, maximum, not_finite, sigmoid, sign, where
+from minicaffe.ops.formula import (
+    exp,
+    floor,
+    log1p,
+    maximum,
+    not_finite,
+    sigmoid,
+    sign,
+    subtract,
+    where,
+)
 
 SLACK = 1e-4  # how far rounding may carry a target outside [0, 1]
 
@@ -72,8 +82,8 @@ def _half_square(a: Any, b: Any) -> Any:
     return 0.5 * (a - b) * (a - b), not_finite(a) + not_finite(b)
 
 
-def _difference(a: Any, b: Any, direction: Any, weight: Any, share: Any) -> Any:
-    return (a - b) * (direction * weight * share)
+def _difference(d: Any, direction: Any, weight: Any, share: Any) -> Any:
+    return d * (direction * weight * share)
 
 
 @register_layer("EuclideanLoss")
@@ -81,23 +91,32 @@ class EuclideanLoss(Loss):
     """Σ (a − b)² / 2N. Both bottoms have gradients."""
 
     no_gradient_bottoms: tuple[int, ...] = ()
+    backward_reads = Reads.NOTHING
     cost: Any = staticmethod(_half_square)
     slope: Any = staticmethod(_difference)
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self.difference = self.scratch_blob()
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)
         self.rows(bottom)
+        self.difference.reshape(*bottom[0].shape)
 
     def operands(self, bottom: Blobs) -> list[Any]:
         return _lined_up(bottom)
 
     def measure(self, bottom: Blobs, top: Blobs) -> None:
-        self.ops.map(self.cost, *self.operands(bottom), sums=(self.total, self.faults))
+        a, b, *rest = self.operands(bottom)
+        self.ops.map(self.cost, a, b, *rest, sums=(self.total, self.faults))
+        if self.runs_backward:
+            self.ops.map(subtract, a, b, out=self.difference.value)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         for blob, wanted, direction in zip(bottom, propagate_down, (1.0, -1.0), strict=False):
             if wanted:
-                operands = (*self.operands(bottom), direction, top[0].grad, self.share)
+                _, _, *rest = self.operands(bottom)
+                operands = (self.difference.value, *rest, direction, top[0].grad, self.share)
                 self.ops.map(self.slope, *operands, out=blob.grad.reshape(bottom[0].shape))
 
 
@@ -108,9 +127,9 @@ def _smooth(a: Any, b: Any, inner: Any, outer: Any, s: Any) -> Any:
 
 
 def _smooth_gradient(
-    a: Any, b: Any, inner: Any, outer: Any, s: Any, direction: Any, weight: Any, share: Any
+    d: Any, inner: Any, outer: Any, s: Any, direction: Any, weight: Any, share: Any
 ) -> Any:
-    d = inner * (a - b)
+    d = inner * d
     return where(abs(d) < 1 / s, s * d, sign(d)) * inner * outer * (direction * weight * share)
 
 
@@ -125,11 +144,13 @@ class SmoothL1Loss(EuclideanLoss):
     bottom_count = (2, 4)
     no_gradient_bottoms = (2, 3)
     param_blocks = ("smooth_l1_loss_param",)
+    backward_reads = Reads.BOTTOM
     cost = staticmethod(_smooth)
     slope = staticmethod(_smooth_gradient)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         require(abs(self.settings.sigma) > 0, "sigma cannot be 0")
+        super().setup(bottom, top)
 
     def operands(self, bottom: Blobs) -> list[Any]:
         return [*_lined_up(bottom), *[1.0] * (4 - len(bottom)), self.settings.sigma**2]

@@ -6,7 +6,7 @@ import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.layers.activation.softmax import Exponentials
-from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.base import Blobs, Reads, describe, require
 from minicaffe.layers.indices import bad_index
 from minicaffe.layers.loss.base import ClassLoss, Modes, ignored_label, pick, pick_score
 from minicaffe.layers.registry import register_layer
@@ -32,10 +32,15 @@ def _log_cost(own: Any, total: Any, least: Any, label: Any, classes: Any, ignore
     return cost, where(ignored, 0, 1), faults
 
 
+def _kept_exponentials(x: Any, label: Any, index: Any, peak: Any) -> Any:
+    value, own = _exponentials(x, label, index, peak)
+    return value, value, own
+
+
 def _softmax_gradient(
-    x: Any, label: Any, index: Any, peak: Any, total: Any, ignore: Any, weight: Any, share: Any
+    value: Any, label: Any, index: Any, total: Any, ignore: Any, weight: Any, share: Any
 ) -> Any:
-    error = exp(x - peak) / total - where(index == label, 1, 0)
+    error = value / total - where(index == label, 1, 0)
     return where(label == ignore, 0, error * (weight * share))
 
 
@@ -52,8 +57,8 @@ class SoftmaxWithLoss(ClassLoss):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.ignore = ignored_label(self.layer_param.loss_param)
-        if len(top) > 1:
-            self.backward_reads = ("bottom", "top")
+        self.backward_reads = Reads.BOTTOM | Reads.TOP if len(top) > 1 else Reads.BOTTOM
+        self.exponentials = self.scratch_blob()
 
     def split(self, scores: Blob) -> tuple[int, int, int]:
         return scores.around(self.settings.axis)
@@ -62,6 +67,7 @@ class SoftmaxWithLoss(ClassLoss):
         super().reshape(bottom, top)
         self.normalize(Modes.VALID, self.scores_shape[0], bottom[1].count)
         self.softmax = Exponentials(self.ops, self.scores_shape)
+        self.exponentials.reshape(*self.scores_shape)
         for blob in top[1:]:
             blob.reshape(*bottom[0].shape)
 
@@ -71,12 +77,16 @@ class SoftmaxWithLoss(ClassLoss):
             softmax.forward(x, top[1].value)
         softmax.begin(x)
         own, total = softmax.spare, softmax.total
-        self.ops.map(_exponentials, x, labels, index, softmax.peak, sums=(total, own))
+        formula, kept = _exponentials, tuple[Array, ...]()
+        if self.runs_backward:
+            formula, kept = _kept_exponentials, (self.exponentials.value,)
+        self.ops.map(formula, x, labels, index, softmax.peak, out=kept, sums=(total, own))
         operands = (own, total, SOFTMAX_FLOOR, labels, self.classes, self.ignore)
         self.ops.map(_log_cost, *operands, sums=(self.total, self.valid, self.faults))
 
     def gradient(self, bottom: Blobs, weight: Array, dx: Array) -> None:
-        operands = (*self.operands(bottom), self.softmax.peak, self.softmax.total, self.ignore)
+        _, labels, index = self.operands(bottom)
+        operands = (self.exponentials.value, labels, index, self.softmax.total, self.ignore)
         self.ops.map(_softmax_gradient, *operands, weight, self.share, out=dx)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
@@ -122,7 +132,9 @@ class InfogainLoss(SoftmaxWithLoss):
             classes = self.split(bottom[0])[1]
             self.stored = Blob((classes, classes), source, self.context.device)
             if not self.context.dry:
-                self.stored.bind(read_blob(self.resolve_path(source)))
+                matrix = read_blob(self.resolve_path(source))
+                self.stored.reshape(*matrix.shape)
+                self.stored.data = matrix
                 require(np.isfinite(self.stored.read()).all(), f'H in "{source}" is not finite')
 
     def matrix(self, bottom: Blobs) -> Blob:
@@ -166,6 +178,8 @@ def _logistic_gradient(p: Any, label: Any, index: Any, weight: Any, share: Any) 
 @register_layer("MultinomialLogisticLoss")
 class MultinomialLogisticLoss(ClassLoss):
     """−Σ log p[label] / N, where the bottom holds probabilities p."""
+
+    backward_reads = Reads.BOTTOM
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)

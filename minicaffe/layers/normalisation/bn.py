@@ -4,10 +4,8 @@ from typing import Any
 
 from minicaffe.layers.base import TEST, Blobs, Context, Layer, require
 from minicaffe.layers.graph import Graph
-from minicaffe.layers.normalisation.batch_norm import Standardise
+from minicaffe.layers.normalisation.standardise import Standardise, inverse_deviation
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops import Array
-from minicaffe.ops.formula import sqrt
 from minicaffe.schema import Message
 
 _TWO_BLOB_FIELDS = ("bn_mode", "scale_filler", "shift_filler")
@@ -33,10 +31,6 @@ def choose_form(layer_param: Message, context: Context) -> Layer:
     return FourBlobBN(layer_param, context)
 
 
-def _inverse_deviation(variance: Any, eps: Any) -> Any:
-    return 1 / sqrt(variance + eps)
-
-
 def _blend(old: Any, new: Any, momentum: Any) -> Any:
     return momentum * old + (1 - momentum) * new
 
@@ -45,15 +39,11 @@ class _BN(Standardise):
     """The first two blobs are the gain and the shift."""
 
     param_blocks = ("bn_param",)
-    loose_weight_shapes = True  # TSN stores (1, C)
+    affine_blobs = (0, 1)
 
     def add_blobs(self, bottom: Blobs, *fillers: Message) -> None:
         for filler in fillers:
             self.blobs.add_blob(1, bottom[0].around(1)[1], 1, 1, filler=filler)
-
-    def affine_totals(self) -> tuple[Array, ...]:
-        pairs = zip(self.blobs[:2], self.param_propagate_down, strict=False)
-        return tuple(blob.grad.reshape(self.lined_up) if flag else None for blob, flag in pairs)
 
 
 class TwoBlobBN(_BN):
@@ -68,10 +58,13 @@ class TwoBlobBN(_BN):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
-        self.couples = settings.bn_mode == settings.LEARN
-        require(self.couples or len(top) == 1, "only bn_mode: LEARN has a second and third top")
-        self.eps: float = settings.eps if settings.HasField("eps") else 1e-9
-        require(self.eps >= 0, f"eps is {self.eps:g}; it cannot be negative")
+        self.uses_batch_statistics = settings.bn_mode == settings.LEARN
+        require(
+            self.uses_batch_statistics or len(top) == 1,
+            "only bn_mode: LEARN has a second and third top",
+        )
+        self.eps = settings.eps if settings.HasField("eps") else 1e-9
+        super().setup(bottom, top)
         self.add_blobs(bottom, settings.scale_filler, settings.shift_filler)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -79,11 +72,9 @@ class TwoBlobBN(_BN):
         for blob in top[1:]:
             blob.reshape(*self.blobs[0].shape)
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
-        if not self.couples:
-            return 0.0, 1.0, self.per_channel(0), self.per_channel(1)
-        self.measure(bottom[0].value, self.eps)
-        return self.mean, self.inverse, self.per_channel(0), self.per_channel(1)
+    def load_statistics(self) -> None:
+        self.ops.fill(self.mean)
+        self.ops.fill(self.inverse, 1.0)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         super().forward(bottom, top)
@@ -91,14 +82,10 @@ class TwoBlobBN(_BN):
             self.ops.copy(statistic, blob.value.reshape(self.lined_up))
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        if not self.couples:
+        if not self.uses_batch_statistics:
             return super().to_onnx(graph, inputs, bottom, top)
-        axes = [0, *range(2, len(bottom[0].shape))]
-        mean = graph.reduce("Mean", inputs[0], axes)
-        centred = graph.node("Sub", inputs[0], mean)
-        variance = graph.reduce("Mean", graph.node("Mul", centred, centred), axes)
-        inverse = graph.formula(_inverse_deviation, variance, self.eps)
-        y = graph.formula(self.formula, inputs[0], mean, inverse, *map(self.per_channel, (0, 1)))
+        mean, variance = self.onnx_statistics(graph, inputs[0], len(bottom[0].shape))
+        y = self.onnx_from_batch(graph, inputs[0], mean, variance)
         return [y, *(graph.reshape(x, 1, -1, 1, 1) for x in (mean, variance)[: len(top) - 1])]
 
 
@@ -112,9 +99,9 @@ class FourBlobBN(_BN):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
-        self.couples = not (settings.frozen or self.phase == TEST)
-        self.eps: float = settings.eps
-        require(self.eps >= 0, f"eps is {self.eps:g}; it cannot be negative")
+        self.uses_batch_statistics = not (settings.frozen or self.phase == TEST)
+        self.eps = settings.eps
+        super().setup(bottom, top)
         start = type(settings.bias_filler)(value=float(settings.frozen))
         self.add_blobs(bottom, settings.slope_filler, settings.bias_filler, None, start)
         fixed = range(0 if settings.frozen else 2, 4)
@@ -122,15 +109,14 @@ class FourBlobBN(_BN):
             spec.lr_mult = 0  # the forks overrule the file here, and published files rely on it
         self.exclude_from_solver(*fixed)
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
-        gain, shift, mean, variance = map(self.per_channel, range(4))
-        if not self.couples:
-            self.ops.map(_inverse_deviation, variance, self.eps, out=self.inverse)
-            return mean, self.inverse, gain, shift
-        self.measure(bottom[0].value, self.eps)
-        for stored, measured in ((mean, self.mean), (variance, self.variance)):
+    def load_statistics(self) -> None:
+        self.ops.copy(self.per_channel(2), self.mean)
+        self.ops.map(inverse_deviation, self.per_channel(3), self.eps, out=self.inverse)
+
+    def store_statistics(self) -> None:
+        for index, measured in ((2, self.mean), (3, self.variance)):
+            stored = self.per_channel(index)
             self.ops.map(_blend, stored, measured, self.settings.momentum, out=stored)
-        return self.mean, self.inverse, gain, shift
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         stored = [blob.read().reshape(-1) for blob in self.blobs]

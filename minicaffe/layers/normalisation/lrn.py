@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_fit
@@ -40,7 +40,6 @@ class LRN(OpsLayer):
     WITHIN_CHANNEL sums over n×n pixels, divides alpha by n², and takes 1 for k as Caffe does.
     """
 
-    backward_reads = ("bottom",)
     param_blocks = ("lrn_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -48,6 +47,7 @@ class LRN(OpsLayer):
         self.size: int = settings.local_size
         require(self.size % 2, f"local_size must be odd, and is {self.size}")
         self.across: bool = settings.norm_region == settings.ACROSS_CHANNELS
+        self.backward_reads = Reads.BOTTOM | Reads.TOP if self.across else Reads.BOTTOM
         self.beta: float = settings.beta
         self.terms = (settings.alpha / self.size, self.beta, settings.k)
         self.window = Window((self.size,) * 2, (1, 1), (self.size // 2,) * 2, (1, 1))
@@ -76,7 +76,7 @@ class LRN(OpsLayer):
             return
         x, dy, dx = bottom[0].value, top[0].grad, bottom[0].grad
         if self.across:
-            self.ops.lrn_grad(x, dy, dx, self.size, *self.terms)
+            self.ops.lrn_grad(x, top[0].value, dy, dx, self.size, *self.terms)
             return
         energy = self.energy
         self.ops.map(_energy_gradient, dy, x, energy.value, self.beta, out=energy.grad)

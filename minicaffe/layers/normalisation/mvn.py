@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any
 
-from minicaffe.layers.base import Blobs, OpsLayer, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import identity, multiply, sqrt
@@ -39,7 +39,7 @@ class MVN(OpsLayer):
     """
 
     in_place = True
-    backward_reads = ("top",)
+    backward_reads = Reads.TOP
     param_blocks = ("mvn_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
@@ -35,9 +35,8 @@ class Normalize(OpsLayer):
     by default, and the gain starts at 1.
     """
 
-    backward_reads = ("bottom",)
+    backward_reads = Reads.BOTTOM
     param_blocks = ("norm_param",)
-    loose_weight_shapes = True  # a shared gain is stored with no axis or with one
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings, channels = self.settings, bottom[0].around(1)[1]

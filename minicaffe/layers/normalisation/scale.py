@@ -4,11 +4,11 @@ from typing import Any
 
 from minicaffe.blob import Blob
 from minicaffe.errors import format_shape
-from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.base import Blobs, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops import Array, Shape
+from minicaffe.ops import Array, Operand, Shape
 from minicaffe.ops.formula import add
 from minicaffe.schema import pb
 
@@ -17,15 +17,6 @@ class _Broadcast(Pointwise):
     """The operand is learned, or is a second bottom. It lines up from `axis`, not from the end."""
 
     bottom_count = (1, 2)
-
-    @property
-    def backward_reads(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("bottom",) if len(self.layer_param.bottom) > 1 else super().backward_reads
-
-    def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
-        if len(bottom) > 1 and hasattr(self, "chain"):  # a data layer may have moved the operand
-            self.chain.operands = self.operands(bottom)
-        super().backward(top, propagate_down, bottom)
 
     def _operand_shape(self, bottom: Blobs) -> Shape:
         if len(bottom) > 1:
@@ -57,15 +48,15 @@ class _Broadcast(Pointwise):
             self.lined_up = own + (1,) * (len(shape) - axis - len(own))
         super().reshape(bottom, top)
 
-    def operands(self, bottom: Blobs) -> tuple[Any, ...]:
+    def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
         return tuple([blob.value.reshape(self.lined_up) for blob in self._sources(bottom)])
 
-    def totals(self, bottom: Blobs, propagate_down: list[bool]) -> tuple[Array, ...]:
+    def parameter_gradients(self, bottom: Blobs, propagate_down: list[bool]) -> list[Array | None]:
         if any(propagate_down[1:]):
-            bottom[1].clear_diff()
+            self.ops.fill(bottom[1].grad)
         wanted = [*propagate_down[1:], *self.param_propagate_down]
         pairs = zip(self._sources(bottom), wanted, strict=True)
-        return tuple(blob.grad.reshape(self.lined_up) if flag else None for blob, flag in pairs)
+        return [blob.grad.reshape(self.lined_up) if flag else None for blob, flag in pairs]
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         x, operands = inputs[0], list(self.operands(bottom))
@@ -80,6 +71,12 @@ class Scale(_Broadcast):
     """y = x·gain, plus a learned bias if `bias_term` is set. A learned gain starts at 1."""
 
     param_blocks = ("scale_param",)
+
+    @property
+    def backward_reads(self) -> Reads:  # type: ignore[override]
+        """Only the gain's gradient needs x."""
+        is_frozen = len(self.layer_param.bottom) == 1 and not self.param_propagate_down[0]
+        return Reads.NOTHING if is_frozen else Reads.BOTTOM
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings, shape = self.settings, self._operand_shape(bottom)
@@ -112,6 +109,7 @@ class Scale(_Broadcast):
 class Bias(_Broadcast):
     """y = x + bias."""
 
+    backward_reads = Reads.NOTHING
     param_blocks = ("bias_param",)
     formula = staticmethod(add)
 

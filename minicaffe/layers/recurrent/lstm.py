@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.recurrent.recurrent import Recurrent
 from minicaffe.layers.recurrent.sequence import Roles, Sequence, blocks_of
@@ -75,7 +75,7 @@ class LSTMUnit(OpsLayer):
 
     bottom_count = (3, 3)
     top_count = (2, 2)
-    backward_reads = ("bottom",)
+    backward_reads = Reads.BOTTOM
     no_gradient_bottoms = (2,)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -142,7 +142,6 @@ class ForkLstm(_LstmSteps):
         self.blobs.add_blob(4 * self.outputs, self.width, filler=settings.weight_filler)
         self.blobs.add_blob(4 * self.outputs, self.outputs, filler=settings.weight_filler)
         self.blobs.add_blob(4 * self.outputs, filler=settings.bias_filler)
-        self.context.claim(self.sums.shape)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         x, shape = bottom[0], bottom[0].shape

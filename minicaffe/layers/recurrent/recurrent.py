@@ -55,7 +55,6 @@ class Recurrent(Sequence):
             self.blobs.add_blob(rows, self.widths[1], filler=settings.weight_filler)
         for shape, filler in self.step_blobs():
             self.blobs.add_blob(*shape, filler=filler)
-        self.context.claim(self.sums.shape)
         self._draw_for_later_steps()
 
     def _draw_for_later_steps(self) -> None:

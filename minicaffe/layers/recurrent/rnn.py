@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minicaffe.layers.base import Blobs
+from minicaffe.layers.base import Blobs, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.recurrent.recurrent import Recurrent
 from minicaffe.layers.registry import register_layer
@@ -29,7 +29,7 @@ class RNN(Recurrent):
 
     bottom_count = (2, 4)
     top_count = (1, 2)
-    backward_reads = ("bottom", "top")
+    backward_reads = Reads.BOTTOM | Reads.TOP
     gates = 1
     states = 1
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minicaffe.blob import Blob
-from minicaffe.layers.base import Blobs, OpsLayer
+from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.ops import Array
 from minicaffe.ops.formula import add, identity, multiply
@@ -40,7 +40,7 @@ class Sequence(OpsLayer):
     gradients of the blocks, which `limit` bounds, and of the old cell.
     """
 
-    backward_reads: tuple[str, ...] = ("bottom",)
+    backward_reads = Reads.BOTTOM
     gates: int
     states: int
     """1 for h alone, 2 for h and a cell."""
@@ -66,7 +66,7 @@ class Sequence(OpsLayer):
             self.reset_state()
 
     def reset_state(self) -> None:
-        self.state.data_storage.clear()
+        self.state.data_storage.release()
 
     def saved_state(self) -> dict[str, np.ndarray]:
         return {"state": self.state.read().copy()} if self.carries_state else {}
@@ -129,7 +129,7 @@ class Sequence(OpsLayer):
 
     def weight_gradient(self, index: int, dy: Array, x: Array) -> None:
         if self.param_propagate_down[index]:
-            self.ops.matmul(dy.T, x, *self.blobs[index].grad_to_add_to())
+            self.ops.matmul(dy.T, x, self.blobs[index].grad, accumulate=True)
 
     def bias_gradient(self, index: int, dy: Array) -> None:
         if self.param_propagate_down[index]:

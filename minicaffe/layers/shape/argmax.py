@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import END, Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import identity, where
@@ -24,13 +24,12 @@ class ArgMax(OpsLayer):
     indices, then values. It is padded with 1s to the bottom's axes. There is no gradient.
     """
 
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     no_gradient_bottoms = (0,)
     param_blocks = ("argmax_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.top_k: int = self.settings.top_k
-        self.replayable = self.top_k == 1  # longer rankings are made on the host
         self.along: bool = self.settings.HasField("axis")
         self.results = slice(0, 1)  # which of (indices, values) the top holds
         if self.settings.out_max_val:
@@ -56,15 +55,15 @@ class ArgMax(OpsLayer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         ops = self.ops
+        x, (position, peak) = bottom[0].value.reshape(self.viewed), self.best.value
         if self.top_k == 1:
-            x, (position, peak) = bottom[0].value.reshape(self.viewed), self.best.value
             ops.fill(self.best.value, -inf)
             ops.map(identity, x, peaks=peak)
             ops.map(_position, x, peak, self.index, peaks=position)
         else:
             from minicaffe.layers.shape.argmax_kernels import rank
 
-            rank(bottom[0].read().reshape(self.viewed), *self.best.data)
+            ops.host(rank, x, out=(position, peak))
         ops.copy(self.best.value[self.results].swapaxes(0, 1), top[0].value.reshape(self.laid_out))
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:

@@ -1,6 +1,6 @@
 """Crop: a window of one blob, as large as another."""
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 
@@ -13,7 +13,7 @@ class Crop(OpsLayer):
     """
 
     bottom_count = (2, 2)
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     no_gradient_bottoms = (1,)
     param_blocks = ("crop_param",)
 

@@ -4,18 +4,17 @@ from math import prod
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import END, Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_indexable
-from minicaffe.ops import Array
-from minicaffe.ops.base import permuted
+from minicaffe.ops import Array, permuted
 
 
 class _ViewCopy(OpsLayer):
     """The top is a strided view of the bottom, written out in order."""
 
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
 
     def view(self, array: Array) -> Array:
         raise NotImplementedError
@@ -127,7 +126,7 @@ class CropCenter(_ViewCopy):
 class Reverse(OpsLayer):
     """Flips the bottom along `axis`, 0 by default."""
 
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     param_blocks = ("reverse_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:

@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any
 
-from minicaffe.layers.base import Blobs, OpsLayer
+from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import identity, multiply, sign
@@ -25,7 +25,7 @@ _FORMULAS: dict[int, tuple[Any, Any]] = {
 class Reduction(OpsLayer):
     """`coeff` times the SUM, MEAN, ASUM (Σ|x|) or SUMSQ (Σx²) over `axis` (0) and all after it."""
 
-    backward_reads = ("bottom",)
+    backward_reads = Reads.BOTTOM
     param_blocks = ("reduction_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:

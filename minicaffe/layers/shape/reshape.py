@@ -3,7 +3,7 @@
 from math import prod
 
 from minicaffe.errors import format_shape
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
@@ -13,7 +13,7 @@ class View(OpsLayer):
     """A layer that, if `aliases_bottom`, moves no data: writing to its top changes its bottom."""
 
     aliases_bottom = True
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
 
     def alias(self, bottom: Blobs, top: Blobs, shape: Shape) -> None:
         require(

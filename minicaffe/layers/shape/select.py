@@ -6,7 +6,7 @@ import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.errors import DataError
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.indices import bad_index, first_bad_index
 from minicaffe.layers.registry import register_layer
@@ -28,7 +28,7 @@ def _row(indices: Blob) -> Array:
 class _Indexed(OpsLayer):
     """A layer that takes row numbers from a bottom."""
 
-    backward_reads = ("bottom",)
+    backward_reads = Reads.BOTTOM
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self.faults = self.ops.zeros(())
@@ -122,9 +122,8 @@ class Filter(OpsLayer):
 
     bottom_count = (2, None)
     top_count = (1, None)
-    backward_reads = ()
-    static_shapes = False
-    replayable = False
+    backward_reads = Reads.NOTHING
+    traced = False  # its shapes follow the selector's values
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         require(

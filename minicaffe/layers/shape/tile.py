@@ -1,6 +1,6 @@
 """Tile."""
 
-from minicaffe.layers.base import Blobs, OpsLayer, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import identity
@@ -10,7 +10,7 @@ from minicaffe.ops.formula import identity
 class Tile(OpsLayer):
     """Joins `tiles` copies of the bottom along `axis` (1), as `np.tile` does."""
 
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     param_blocks = ("tile_param",)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:

@@ -4,7 +4,7 @@ from math import prod
 
 from minicaffe.blob import Blob
 from minicaffe.errors import NetError
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import (
@@ -30,8 +30,7 @@ class Convolution(OpsLayer):
 
     bottom_count = (1, None)
     top_count = (1, None)
-    backward_reads = ("bottom",)
-    rectifies = True
+    backward_reads = Reads.BOTTOM
     param_blocks = ("convolution_param",)
 
     def outputs_and_groups(self) -> tuple[int, int]:
@@ -83,11 +82,11 @@ class Convolution(OpsLayer):
     def _per_output(self, array: Array) -> Array:
         return array.reshape((self.outputs,) + (1,) * len(self.window.kernel))
 
-    def forward(self, bottom: Blobs, top: Blobs, rectify: bool = False) -> None:
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
         w, bias = self.blobs[0].value, self.blobs[1].value if len(self.blobs) > 1 else None
         for source, result in zip(bottom, top, strict=True):
             x, y = source.value.reshape(self.x_shape), result.value.reshape(self.y_shape)
-            self.ops.convolve(x, w, bias, y, self.window, rectify)
+            self.ops.convolve(x, w, bias, y, self.window)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         for source, result, wanted in zip(bottom, top, propagate_down, strict=True):
@@ -130,8 +129,6 @@ class Convolution(OpsLayer):
 class Deconvolution(Convolution):
     """Convolution run backward. The weights are (C, num_output/group, *kernel)."""
 
-    rectifies = False
-
     def weight_channels(self) -> tuple[int, int]:
         return self.channels, self.outputs // self.groups
 
@@ -139,7 +136,7 @@ class Deconvolution(Convolution):
         axes = zip(size, spans(self.window), self.window.stride, self.window.pad, strict=True)
         return tuple(stride * (n - 1) + span - 2 * pad for n, span, stride, pad in axes)
 
-    def forward(self, bottom: Blobs, top: Blobs, rectify: bool = False) -> None:
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
         for source, result in zip(bottom, top, strict=True):
             x, y = source.value.reshape(self.x_shape), result.value.reshape(self.y_shape)
             self.ops.convolve_data_grad(x, self.blobs[0].value, y, self.window)

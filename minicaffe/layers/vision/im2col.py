@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import (
@@ -21,7 +21,7 @@ from minicaffe.layers.vision.window import (
 class Im2col(OpsLayer):
     """(N, C, *size) becomes (N, C·taps, *outputs), with zeros for the padding."""
 
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     param_blocks = ("convolution_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minicaffe.errors import format_shape
-from minicaffe.layers.base import Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import END, Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_indexable
@@ -61,7 +61,7 @@ class Interp(OpsLayer):
     """
 
     bottom_count = (1, 2)
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     no_gradient_bottoms = (1,)
     param_blocks = ("interp_param",)
 

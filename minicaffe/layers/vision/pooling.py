@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minicaffe.errors import ExportError, format_shape
-from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_fit, check_indexable, read_window, window_indices
@@ -22,8 +22,9 @@ def pooled_size(size: Shape, window: Window, round_up: bool) -> Shape:
     """With padding on either axis, Caffe drops a last window that starts beyond the image."""
     result = []
     for n, kernel, stride, pad in zip(size, *window[:3], strict=True):
-        count = (n + 2 * pad - kernel + (stride - 1) * round_up) // stride + 1
-        result.append(count - (any(window.pad) and (count - 1) * stride >= n + pad))
+        count = (n + 2 * pad - kernel + (stride - 1 if round_up else 0)) // stride + 1
+        starts_beyond = any(window.pad) and (count - 1) * stride >= n + pad
+        result.append(count - 1 if starts_beyond else count)
     return tuple(result)
 
 
@@ -81,10 +82,9 @@ class Pooling(OpsLayer):
                 f"kernel {format_shape(window.kernel)}",
             )
         self.samples = self.method == STOCHASTIC and self.phase == TRAIN
-        self.replayable = not self.samples
-        self.backward_reads = ("top",) * (len(top) - 1)
+        self.backward_reads = Reads.TOP if len(top) > 1 else Reads.NOTHING
         if self.method == STOCHASTIC:
-            self.backward_reads = ("bottom", "top")
+            self.backward_reads = Reads.BOTTOM | Reads.TOP
         self.chosen = self.scratch_blob()
         self.work = self.scratch_blob()
 
@@ -105,6 +105,7 @@ class Pooling(OpsLayer):
         elif self.method == STOCHASTIC:
             self.weights = self.ops.asarray(np.ones(result))
             self.work.reshape(*shape)
+            self.through_total = self.ops.zeros(top[0].shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         ops, x, y = self.ops, bottom[0].value, top[0].value
@@ -117,7 +118,7 @@ class Pooling(OpsLayer):
         elif self.method == AVE:
             ops.sum_pool(x, self.weights, y, self.window)
         elif self.samples:
-            self._sample(bottom[0].read())
+            ops.host(self._sample, x, out=self.chosen.value)
             ops.gather(planes(x), planes(self.chosen.value)[..., 0], planes(y))
         else:
             total = self.chosen.value
@@ -126,14 +127,14 @@ class Pooling(OpsLayer):
             ops.sum_pool(x, self.weights, total, self.window)
             ops.map(expectation, y, total, out=y)
 
-    def _sample(self, x: np.ndarray) -> None:
+    def _sample(self, x: np.ndarray, chosen: np.ndarray) -> None:
         """Choose the first tap at which the running sum reaches a random share of the total."""
         windows = np.where(self.taps < 0, 0, planes(x)[:, self.taps, 0])
         running = windows.cumsum(axis=1)
         shares = np.empty((len(running), running.shape[2]), np.float32)
         self.context.random.uniform(shares, 0, 1)
         tap = (running >= (shares * running[:, -1])[:, None]).argmax(axis=1)
-        self.chosen.data = np.take_along_axis(self.taps, tap, 0).reshape(self.chosen.shape)
+        chosen[...] = np.take_along_axis(self.taps, tap, 0).reshape(chosen.shape)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if not propagate_down[0]:
@@ -144,7 +145,7 @@ class Pooling(OpsLayer):
         elif self.method == MAX or self.samples:
             _route(ops, dy, (top[1] if len(top) > 1 else self.chosen).value, dx)
         else:
-            terms = (self.chosen.grad, ops.zeros(top[0].shape))
+            terms = (self.chosen.grad, self.through_total)
             ops.map(_ratio_terms, dy, top[0].value, self.chosen.value, out=terms)
             ops.sum_pool_grad(terms[0], self.weights, self.work.value, self.window)
             ops.sum_pool_grad(terms[1], self.weights, dx, self.window)

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from minicaffe.errors import ExportError
-from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, describe, require
+from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.pooling import MAX, STOCHASTIC, Pooling, expectation
@@ -25,8 +25,7 @@ class SPP(OpsLayer):
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         height = self.settings.pyramid_height
         require(1 <= height <= 16, f"pyramid_height must be from 1 to 16, and is {height}")
-        self.replayable = self.settings.pool != STOCHASTIC
-        self.backward_reads = () if self.replayable else ("bottom",)
+        self.backward_reads = Reads.BOTTOM if self.settings.pool == STOCHASTIC else Reads.NOTHING
         self.levels: list[tuple[Pooling, Blobs, Blobs]] = []
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -47,6 +46,7 @@ class SPP(OpsLayer):
                 for name, value in sizes.items():
                     setattr(spec.pooling_param, f"{name}_{axis}", value)
             pool = Pooling(spec, self.context)
+            pool.ops = self.ops
             source, result = [self.scratch_blob(*shape)], [self.scratch_blob()]
             pool.setup(source, result)
             pool.reshape(source, result)

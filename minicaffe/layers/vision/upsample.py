@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minicaffe.errors import DataError, format_shape
-from minicaffe.layers.base import Blobs, Context, Layer, OpsLayer, describe, require
+from minicaffe.layers.base import Blobs, Context, Layer, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.pooling import planes
@@ -40,7 +40,7 @@ def _scales(settings: Message, default: int) -> Shape:
 class Enlarge(OpsLayer):
     """Nearest neighbour: y[i, j] = x[i // scale, j // scale]. The scale is 1 by default."""
 
-    backward_reads = ()
+    backward_reads = Reads.NOTHING
     param_blocks = ("upsample_param",)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -92,7 +92,7 @@ class Unpool(OpsLayer):
     """
 
     bottom_count = (2, 2)
-    backward_reads = ("bottom",)
+    backward_reads = Reads.BOTTOM
     no_gradient_bottoms = (1,)
     param_blocks = ("upsample_param",)
 

@@ -1,40 +1,51 @@
 """`map`: a formula over broadcast arrays, with sums and maxima, in one threaded pass."""
 
-from collections.abc import Callable
+from functools import partial
 from itertools import product
 from math import inf, prod
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 
+from minicaffe.ops.array import Shape, Slot
 from minicaffe.ops.broadcast import Axis, merged_axes
-from minicaffe.ops.cpu import tape
-from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.code import Code
+from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.jit.partition import ceil_div, threads_for
 from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
     Value,
     Variable,
+    context,
     first_lanes,
     fold,
-    load_columns,
     local_array,
     loop,
-    now,
-    share,
     splat,
     vectors,
     when,
 )
-from minicaffe.ops.cpu.matmul.tile import ceil_div
-from minicaffe.ops.cpu.team import planned, threads_for
-from minicaffe.ops.formula import Formula, Program, add, identity, maximum, trace, where
+from minicaffe.ops.cpu.transpose import plan_transposition
+from minicaffe.ops.formula import Expression, Formula, add, identity, maximum, trace, where
+from minicaffe.ops.view import View
+
+Scalar = Slot | float
 
 _LOOPS = 4  # nested in the kernel; the innermost is vectorised
 _REDUCTIONS = {"sum": (add, 0.0), "peak": (maximum, -inf)}
 
+# These were measured on two cores with AVX-512.
+_NODES_A_CYCLE = 24  # operators applied to one element each; an array costs as much as three
+_LEAST_SHARED = 8192  # elements below which waking a second thread costs more than it saves
+_LEAST_PARTIAL = 65536  # elements below which partial totals for each thread do not pay
+_LEAST_RUN = 64  # elements of the innermost axis that are worth giving to a thread
+_SMALL_TOTAL = 32  # a total is small if each of its elements gathers this many
 
-def _map(task: Int, _: Pointer, *operands: Any, program: Program, roles: tuple[str, ...]) -> None:
+
+def _map(
+    task: Int, _: Pointer, *operands: Any, expression: Expression, roles: tuple[str, ...]
+) -> None:
     """A task's row of the table has its loop lengths, then each array's offset and strides.
 
     Along the innermost loop a stride is 1 or 0. An input with stride 0 is read from a one-vector
@@ -49,22 +60,22 @@ def _map(task: Int, _: Pointer, *operands: Any, program: Program, roles: tuple[s
         for n, k in enumerate(arrays)
     }
     steps = {k: strides[-1] for k, strides in layout.items()}
-    repeated = {k: local_array(now.lanes) for k in arrays if k < program.inputs}
+    repeated = {k: local_array(context.lanes) for k in arrays if k < expression.inputs}
     reductions = {k: _REDUCTIONS[role] for k, role in enumerate(roles) if role in _REDUCTIONS}
 
     def run_row(at: dict[int, Pointer]) -> None:
         for k, buffer in repeated.items():
             buffer.store(0, at[k][0])
             at[k] = Pointer(
-                now.builder.select((steps[k] == 0).raw, buffer.raw, at[k].raw), now.real
+                context.builder.select((steps[k] == 0).raw, buffer.raw, at[k].raw), context.real
             )
         totals = {k: Variable(splat(start)) for k, (_, start) in reductions.items()}
         for i, used in vectors(lengths[-1]):
             inputs = [
                 at[k].load(i & -steps[k], used) if k in at else splat(operands[k])
-                for k in range(program.inputs)
+                for k in range(expression.inputs)
             ]
-            for k, result in enumerate(program.run(inputs, _apply), program.inputs):
+            for k, result in enumerate(expression.evaluate(inputs, _apply), expression.inputs):
                 result = splat(result)
                 if k not in reductions:
                     at[k].store(i, result, used)
@@ -92,44 +103,6 @@ def _apply(op: str, *operands: Any) -> Value:
     return first.apply(op, *operands)
 
 
-class _Turn(NamedTuple):
-    parts: int
-    batch: int
-    rows: int
-    columns: int
-    x_batch: int
-    x_row: int
-    out_batch: int
-    out_column: int
-
-
-def _transpose(task: Int, _: Pointer, x: Pointer, out: Pointer, p: _Turn) -> None:
-    """out[b, column, row] = x[b, row, column], in squares of a vector's side."""
-    lanes = now.lanes
-    strips = ceil_div(p.rows, lanes)
-    for unit in loop(*share(task, p.parts, p.batch * strips)):
-        b, row = unit // strips, unit % strips * lanes
-        source, target = x + b * p.x_batch + row * p.x_row, out + b * p.out_batch + row
-        for start in loop(0, p.columns, lanes):
-            columns = load_columns(source + start, p.x_row, p.rows - row, p.columns - start)
-            for j, column in enumerate(columns):
-                with when(start + j < p.columns):
-                    target.store((start + j) * p.out_column, column, p.rows - row)
-
-
-Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype]  # shape, strides in bytes, type
-
-
-def _transposition(axes: list[Axis], dtype: np.dtype, threads: int) -> Launch | None:
-    along_x, along_out = ([a for a in axes if a[1][side] == 1] for side in (0, 1))
-    if len(axes) > 3 or len(along_x) != 1 or len(along_out) != 1 or along_x == along_out:
-        return None
-    (columns, (_, out_column)), (rows, (x_row, _)) = along_x[0], along_out[0]
-    batch, (x_batch, out_batch) = next((a for a in axes if 1 not in a[1]), (1, (0, 0)))
-    plan = _Turn(threads, batch, rows, columns, x_batch, x_row, out_batch, out_column)
-    return Launch(_transpose, dtype, threads, plan)
-
-
 def _table(axes: list[Axis], cut: int, parts: int, apart: list[int]) -> np.ndarray:
     """One row a task. Axis `cut` is shared out; part p of array k starts p·apart[k] further on."""
     rows = []
@@ -151,88 +124,132 @@ def _table(axes: list[Axis], cut: int, parts: int, apart: list[int]) -> np.ndarr
     return np.array(rows, np.int64)
 
 
-@planned
-def _plan(
-    formula: Formula, counts: tuple[int, ...], *layouts: Layout | None
-) -> Callable[..., None]:
-    names = ("in", "out", "sum", "peak")
-    roles = tuple(name for name, count in zip(names, counts, strict=True) for _ in range(count))
-    program = trace(formula, counts[0])
-    arrays = [layout for layout in layouts if layout]
-    dtype, inputs = arrays[-1][2], len(arrays) - sum(counts[1:])
-    reduced = range(inputs + counts[1], len(arrays))
-    strided = [(own, tuple(s // dtype.itemsize for s in steps)) for own, steps, _ in arrays]
-    axes = merged_axes(strided)
-    if len(program.results) != sum(counts[1:]) or any(array[2] != dtype for array in arrays):
-        raise TypeError("map needs one array for each result, and one element type throughout")
-    size = prod(length for length, _ in axes)
-    if size == 0:
-        return lambda *operands: None
-    if any(0 in strides[inputs : reduced.start] for _, strides in axes):
-        raise TypeError("an `out` of map must have the full shape")
-    threads = threads_for(size * (len(program.steps) + 3 * len(arrays)) / 24)
-    if threads > 1 and size < 8192:
-        threads = 1
-    copies = formula is identity and counts == (1, 1, 0, 0) and inputs
-    if copies and (turn := _transposition(axes, dtype, threads)):
-        return turn
+Layout = tuple[Shape, Shape]  # an array's shape and strides
 
-    unit: Axis = (1, (0,) * inputs + (1,) * counts[1] + (0,) * len(reduced))
-    inner = next((a for a in reversed(axes) if set(a[1]) <= {0, 1}), unit)
+
+def _nested(axes: list[Axis], roles: list[str]) -> list[Axis]:
+    """The kernel's loops. The innermost needs strides of 1 or 0, so it may have length 1."""
+    single: Axis = (1, tuple([int(role == "out") for role in roles]))
+    inner = next((axis for axis in reversed(axes) if set(axis[1]) <= {0, 1}), single)
     axes = [axis for axis in axes if axis is not inner] + [inner]
-    axes = [unit] * (_LOOPS - len(axes)) + axes
-    # Threads take the outermost axis that is long enough, so that each meets the images that it
-    # had in the layer before, unless large totals run along that axis.
-    shares = [axis[0] // 64 if axis is inner else axis[0] for axis in axes]
+    return [single] * (_LOOPS - len(axes)) + axes
+
+
+def _cut(axes: list[Axis], threads: int, large_totals: list[int]) -> tuple[int, int]:
+    """The axis to share out, and into how many parts.
+
+    It is the outermost that is long enough, so that each thread meets the images that it had in
+    the layer before, unless a large total is summed along it.
+    """
+    shares = [length for length, _ in axes[:-1]] + [axes[-1][0] // _LEAST_RUN]
     long = [i for i, n in enumerate(shares) if n >= 4 * threads or (n and n % threads == 0)]
-    long = long or [int(np.argmax(shares))]
-    large = [k for k in reduced if size < 65536 or prod(arrays[k][0]) * 32 > size]
-    cut = next((i for i in long if all(axes[i][1][k] for k in large)), long[0])
-    parts = max(1, min(threads, shares[cut]))
-    apart = [0] * len(arrays)
-    if len(axes) > _LOOPS and reduced:
-        table = _table(axes, cut, 1, apart)
-        rows = [Launch(_map, dtype, 1, row, program=program, roles=roles) for row in table]
+    long = long or [shares.index(max(shares))]
+    cut = next((i for i in long if all(axes[i][1][k] for k in large_totals)), long[0])
+    return cut, max(1, min(threads, shares[cut]))
 
-        def in_turn(*operands: Any) -> None:
-            for launch in rows:
-                launch(*operands)
 
-        return in_turn
-    clashing = [k for k in reduced if parts > 1 and not axes[cut][1][k]]
-    if size < 65536 and clashing:
-        parts, clashing = 1, []
-    for k in clashing:  # each part gets totals of its own, laid out like the real ones
+def _plan(
+    dtype: np.dtype, formula: Formula, counts: tuple[int, int, int, int], *layouts: Layout | None
+) -> Plan:
+    """`counts` are of the inputs, outs, sums and peaks. A number's layout is None."""
+    expression = trace(formula, counts[0])
+    if len(expression.results) != sum(counts[1:]):
+        raise TypeError("map needs one array for each of the formula's results")
+    every_role = ["in"] * counts[0] + ["out"] * counts[1] + ["sum"] * counts[2]
+    every_role += ["peak"] * counts[3]
+    roles = [role for role, layout in zip(every_role, layouts, strict=True) if layout]
+    arrays = [layout for layout in layouts if layout]
+    axes = merged_axes(arrays)
+    size = prod([length for length, _ in axes])
+    if size == 0:
+        return lambda code, *operands: None
+    if any(not strides[k] for k, role in enumerate(roles) if role == "out" for _, strides in axes):
+        raise TypeError("an `out` of map must have the full shape")
+    cycles = size * (len(expression.nodes) + 3 * len(arrays)) / _NODES_A_CYCLE
+    threads = threads_for(cycles) if size >= _LEAST_SHARED else 1
+    is_copy = formula is identity and roles == ["in", "out"]
+    if is_copy and (transposition := plan_transposition(axes, dtype, threads)):
+        return transposition
+
+    def kernel(table: np.ndarray) -> Kernel:
+        constants = {"expression": expression, "roles": tuple(every_role)}
+        return Kernel(_map, dtype, len(table), table, scratch=0, **constants)
+
+    axes, apart = _nested(axes, roles), [0] * len(arrays)
+    totals = [k for k, role in enumerate(roles) if role in _REDUCTIONS]
+    if len(axes) > _LOOPS and totals:  # The table's rows share totals, so they must take turns.
+        return partial(_in_turn, [kernel(row[None]) for row in _table(axes, 0, 1, apart)])
+    is_small = size < _LEAST_PARTIAL
+    large = [k for k in totals if is_small or prod(arrays[k][0]) * _SMALL_TOTAL > size]
+    cut, parts = _cut(axes, threads, large) if threads > 1 else (0, 1)
+    shared = [k for k in totals if parts > 1 and not axes[cut][1][k]]
+    if is_small and shared:
+        parts, shared = 1, []
+    for k in shared:  # Each part gets totals of its own, laid out like the real ones.
         apart[k] = 16 + sum((length - 1) * strides[k] for length, strides in axes)
-    table = _table(axes, cut, parts, apart)
-    launch = Launch(_map, dtype, len(table), table, program=program, roles=roles)
-    if not clashing:
-        return launch
-
-    def with_partial_totals(*operands: Any) -> None:
-        stand_ins, partials = list(operands), {}
-        for k in clashing:
-            back, (shape, strides, _) = k - len(arrays), arrays[k]
-            flat = np.full(parts * apart[k], _REDUCTIONS[roles[back]][1], dtype)
-            strides = (apart[k] * dtype.itemsize, *strides)
-            stand_ins[back] = partials[back] = np.ndarray((parts, *shape), dtype, flat, 0, strides)
-        launch(*stand_ins)
-        for back, partial in partials.items():
-            ufunc = np.add if roles[back] == "sum" else np.fmax
-            ufunc(operands[back], ufunc.reduce(partial), out=operands[back])
-
-    return with_partial_totals
+    whole = kernel(_table(axes, cut, parts, apart))
+    partials = [(k - len(arrays), roles[k], apart[k]) for k in shared]
+    return partial(_with_partial_totals, whole, parts, partials) if shared else whole
 
 
-def apply(formula: Formula, *inputs: Any, out: Any = (), sums: Any = (), peaks: Any = ()) -> None:
-    if type(out) is not tuple:
-        out = (out,)
-    if type(sums) is not tuple:
-        sums = (sums,)
-    if type(peaks) is not tuple:
-        peaks = (peaks,)
-    operands = inputs + out + sums + peaks
-    layouts = [
-        (a.shape, a.strides, a.dtype) if isinstance(a, np.ndarray) else None for a in operands
-    ]
-    tape.run(_plan(formula, (len(inputs), len(out), len(sums), len(peaks)), *layouts), *operands)
+def _in_turn(kernels: list[Kernel], code: Code, *operands: Scalar | View) -> None:
+    for kernel in kernels:
+        kernel(code, *operands)
+
+
+def _with_partial_totals(
+    kernel: Kernel,
+    parts: int,
+    partials: list[tuple[int, str, int]],
+    code: Code,
+    *operands: Scalar | View,
+) -> None:
+    """Each of `partials` is a total's position, its role, and the distance between its parts."""
+    stand_ins, gathering = list(operands), []
+    for position, role, apart in partials:
+        total, flat = cast(View, operands[position]), code.temporary((parts * apart,))
+        fill(code, flat, _REDUCTIONS[role][1])
+        own = View(flat.storage, (parts, *total.shape), 0, (apart, *total.strides))
+        stand_ins[position] = own
+        gathering.append((own, total, role))
+    kernel(code, *stand_ins)
+    for own, total, role in gathering:
+        apply(code, identity, (own,), totals=(total,), sums=int(role == "sum"))
+
+
+def apply(
+    code: Code,
+    formula: Formula,
+    inputs: tuple[Scalar | View, ...],
+    out: tuple[View, ...] = (),
+    totals: tuple[View, ...] = (),
+    sums: int = 0,
+) -> None:
+    """The first `sums` of the totals are sums, and the rest peaks."""
+    operands = inputs + out + totals
+    layouts = [(a.shape, a.strides) if type(a) is View else None for a in operands]
+    counts = len(inputs), len(out), sums, len(totals) - sums
+    code.plan(_plan, formula, counts, *layouts)(code, *operands)
+
+
+def copy(code: Code, x: View, out: View) -> None:
+    apply(code, identity, (x,), (out,))
+
+
+def fill(code: Code, out: View, value: float = 0.0) -> None:
+    apply(code, identity, (value,), (out,))
+
+
+def add_up(code: Code, x: View, out: View, accumulate: bool) -> None:
+    """Set or add to `out` the sum of x along its first axis."""
+    if not accumulate:
+        fill(code, out)
+    apply(code, identity, (x,), totals=(out,), sums=1)
+
+
+def contiguous(code: Code, x: View) -> View:
+    """x, or a temporary copy of it in row-major order."""
+    if x.is_contiguous:
+        return x
+    copy(code, x, result := code.temporary(x.shape))
+    return result

@@ -5,11 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minicaffe.ops.cpu import tape
-from minicaffe.ops.cpu.jit.compiler import Launch
-from minicaffe.ops.cpu.jit.simd import Int, Pointer, either, loop, vectors
-from minicaffe.ops.cpu.matmul.tile import task_ranges
-from minicaffe.ops.cpu.team import planned, threads_for
+from minicaffe.ops.array import Shape
+from minicaffe.ops.cpu.elementwise import contiguous
+from minicaffe.ops.cpu.jit.code import Code
+from minicaffe.ops.cpu.jit.kernel import Kernel
+from minicaffe.ops.cpu.jit.partition import (
+    task_ranges,
+    threads_for,
+)
+from minicaffe.ops.cpu.jit.simd import (
+    Int,
+    Pointer,
+    either,
+    loop,
+    vectors,
+)
+from minicaffe.ops.view import View
 
 
 class _Plan(NamedTuple):
@@ -55,8 +66,7 @@ def _scatter(
                 (out.add if add else out.store)(chosen + i, x.load(pick + i, used), used)
 
 
-@planned
-def _plan(picked: tuple, table: tuple, index: tuple, dtype: np.dtype, add: bool | None) -> Launch:
+def _plan(dtype: np.dtype, picked: Shape, table: Shape, index: Shape, add: bool | None) -> Kernel:
     rows, picks, width = picked
     if table[::2] != (rows, width) or index not in ((1, picks), (rows, picks)):
         raise TypeError(f"shapes {picked}, {table} and {index} do not belong together")
@@ -65,19 +75,15 @@ def _plan(picked: tuple, table: tuple, index: tuple, dtype: np.dtype, add: bool 
     width_parts = min(threads // parts, max(width // 1024, 1))
     plan = _Plan(parts, width_parts, rows, picks, table[1], width, picks * (index[0] > 1))
     if add is None:
-        return Launch(_gather, dtype, parts * width_parts, plan)
-    return Launch(_scatter, dtype, parts * width_parts, plan, add=add)
+        return Kernel(_gather, dtype, parts * width_parts, plan)
+    return Kernel(_scatter, dtype, parts * width_parts, plan, add=add)
 
 
-def _dense(launch: Launch, x: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
-    launch(np.ascontiguousarray(x), np.ascontiguousarray(index), out)
+def gather(code: Code, x: View, index: View, out: View) -> None:
+    kernel = code.plan(_plan, out.shape, x.shape, index.shape, None)
+    kernel(code, contiguous(code, x), contiguous(code, index), out)
 
 
-def gather(x: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
-    launch = _plan(out.shape, x.shape, index.shape, out.dtype, None)
-    tape.run(_dense, launch, x, index, out)
-
-
-def scatter(x: np.ndarray, index: np.ndarray, out: np.ndarray, accumulate: bool = True) -> None:
-    launch = _plan(x.shape, out.shape, index.shape, out.dtype, accumulate)
-    tape.run(_dense, launch, x, index, out)
+def scatter(code: Code, x: View, index: View, out: View, accumulate: bool) -> None:
+    kernel = code.plan(_plan, x.shape, out.shape, index.shape, accumulate)
+    kernel(code, contiguous(code, x), contiguous(code, index), out)

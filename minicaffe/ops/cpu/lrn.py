@@ -6,9 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaffe.ops.base import Shape
-from minicaffe.ops.cpu import tape
-from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.array import Shape
+from minicaffe.ops.cpu.jit.code import Code
+from minicaffe.ops.cpu.jit.kernel import Kernel
+from minicaffe.ops.cpu.jit.partition import (
+    ceil_div,
+    round_up,
+    share,
+    threads_for,
+)
 from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
@@ -17,13 +23,11 @@ from minicaffe.ops.cpu.jit.simd import (
     Vector,
     fma,
     loop,
-    share,
     splat,
     vectors,
 )
-from minicaffe.ops.cpu.matmul.tile import ceil_div, round_up
-from minicaffe.ops.cpu.team import planned, threads_for
 from minicaffe.ops.formula import exp, log, maximum, minimum
+from minicaffe.ops.view import View
 
 
 class _Plan(NamedTuple):
@@ -62,16 +66,18 @@ def _forward(
                 y.store(at, x.load(at, used) * exp(-beta * log(base)), used)
 
 
-def _backward(task: Int, terms: Pointer, x: Pointer, dy: Pointer, dx: Pointer, *rest: Any) -> None:
+def _backward(
+    task: Int, terms: Pointer, x: Pointer, y: Pointer, dy: Pointer, dx: Pointer, *rest: Any
+) -> None:
     alpha, beta, k, p = rest
     for start, count in _runs(task, p):
         for c in loop(p.channels):
             for i, used in vectors(count):
                 at = start + c * p.pixels + i
                 base = k + alpha * _nearby(x + start + i, p.pixels, c, used, p, squared=True)
-                direct = dy.load(at, used) * exp(-beta * log(base))
-                dx.store(at, direct, used)
-                terms.store(c * p.run + i, direct * x.load(at, used) / base)
+                diff = dy.load(at, used)
+                dx.store(at, diff * exp(-beta * log(base)), used)
+                terms.store(c * p.run + i, diff * y.load(at, used) / base)
         for c in loop(p.channels):
             for i, used in vectors(count):
                 at = start + c * p.pixels + i
@@ -79,20 +85,17 @@ def _backward(task: Int, terms: Pointer, x: Pointer, dy: Pointer, dx: Pointer, *
                 dx.add(at, -2 * alpha * beta * x.load(at, used) * nearby, used)
 
 
-@planned
-def _plan(body: Any, shape: Shape, size: int, dtype: np.dtype) -> Launch:
+def _plan(dtype: np.dtype, body: Any, shape: Shape, size: int) -> Kernel:
     pixels, parts = prod(shape[2:]), threads_for(2 * prod(shape))
     runs = round_up(ceil_div(pixels, 512), ceil_div(parts, max(shape[0], 1)))
     run = max(round_up(ceil_div(pixels, max(runs, 1)), 16), 16)
     plan = _Plan(parts, shape[0], shape[1], pixels, size // 2, run)
-    return Launch(body, dtype, parts, plan, scratch=shape[1] * run)
+    return Kernel(body, dtype, parts, plan, scratch=shape[1] * run)
 
 
-def lrn(x: np.ndarray, y: np.ndarray, size: int, alpha: float, beta: float, k: float) -> None:
-    tape.run(_plan(_forward, x.shape, size, x.dtype), x, y, alpha, beta, k)
+def lrn(code: Code, x: View, y: View, size: int, *terms: float) -> None:
+    code.plan(_plan, _forward, x.shape, size)(code, x, y, *terms)
 
 
-def lrn_grad(
-    x: np.ndarray, dy: np.ndarray, dx: np.ndarray, size: int, alpha: float, beta: float, k: float
-) -> None:
-    tape.run(_plan(_backward, x.shape, size, x.dtype), x, dy, dx, alpha, beta, k)
+def lrn_grad(code: Code, x: View, y: View, dy: View, dx: View, size: int, *terms: float) -> None:
+    code.plan(_plan, _backward, x.shape, size)(code, x, y, dy, dx, *terms)

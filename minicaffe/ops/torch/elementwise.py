@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from minicaffe.ops.formula import Program
+from minicaffe.ops.formula import Expression
 
 _NAMES = {"and": "logical_and", "or": "logical_or", "not": "logical_not"}
 
 
-def run(program: Program, inputs: Sequence[Any], *outputs: Sequence[Any]) -> None:
+def run(expression: Expression, inputs: Sequence[Any], *outputs: Sequence[Any]) -> None:
     out, sums, peaks = outputs
     targets = [*out, *sums, *peaks]
     like = targets[0]
@@ -28,7 +28,7 @@ def run(program: Program, inputs: Sequence[Any], *outputs: Sequence[Any]) -> Non
     shape = torch.broadcast_shapes(*(array.shape for array in (*values, *targets)))
     if 0 in shape:
         return
-    results = [tensor(result).to(like.dtype) for result in program.run(values, apply)]
+    results = [tensor(result).to(like.dtype) for result in expression.evaluate(values, apply)]
     if len(results) > 1:  # a result that is an input may be overwritten before it is stored
         results = [r.clone() if any(r is value for value in values) else r for r in results]
     for index, (target, result) in enumerate(zip(targets, results, strict=True)):

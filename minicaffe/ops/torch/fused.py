@@ -17,7 +17,7 @@ import triton
 import triton.language as tl
 
 from minicaffe.ops.broadcast import merged_axes
-from minicaffe.ops.formula import Program
+from minicaffe.ops.formula import Expression
 
 _TILE = 1024
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|"}
@@ -34,7 +34,7 @@ _CALLS = {
 }
 
 
-def _expression(op: str, *operands: Any) -> str:
+def _text(op: str, *operands: Any) -> str:
     names = [_name(operand) for operand in operands]
     if op not in ("where", "and", "or", "not"):  # conditions count as 0 and 1
         names = [f"{name}.to(tl.float32)" for name in names]
@@ -48,7 +48,7 @@ def _name(operand: Any) -> str:
 
 
 def source(
-    program: Program, roles: tuple[str, ...], sides: str, moves: tuple[tuple[bool, ...], ...]
+    expression: Expression, roles: tuple[str, ...], sides: str, moves: tuple[tuple[bool, ...], ...]
 ) -> str:
     """The kernel's text. `sides` has "r" or "c" for each axis, and `moves` says for each array
     whether its stride along each axis is other than 0."""
@@ -86,10 +86,10 @@ def source(
 
     inputs = [
         assign(f"tl.load({address(k)}, live, 1.0)" if k in arrays else f"zero + p{k}")
-        for k in range(program.inputs)
+        for k in range(expression.inputs)
     ]
-    results = program.run(inputs, lambda *step: assign(_expression(*step)))
-    for k, result in enumerate(results, program.inputs):
+    results = expression.evaluate(inputs, lambda *step: assign(_text(*step)))
+    for k, result in enumerate(results, expression.inputs):
         value = f"{_name(result)}.to(tl.float32)"
         if roles[k] == "out":
             body.append(f"tl.store({address(k)}, {value}, live)")
@@ -121,8 +121,8 @@ def kernel(text: str) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def _plan(program: Program, counts: tuple[int, ...], *layouts: Any) -> Callable[..., None]:
-    roles = tuple("in" if layout else "number" for layout in layouts[: program.inputs])
+def _plan(expression: Expression, counts: tuple[int, ...], *layouts: Any) -> Callable[..., None]:
+    roles = tuple("in" if layout else "number" for layout in layouts[: expression.inputs])
     roles += ("out",) * counts[0] + ("sum",) * counts[1] + ("peak",) * counts[2]
     axes = merged_axes([layout for layout in layouts if layout])
     totals = counts[1] + counts[2]
@@ -135,7 +135,7 @@ def _plan(program: Program, counts: tuple[int, ...], *layouts: Any) -> Callable[
         return lambda *operands: None
     strides = [[steps[k] for _, steps in axes] for k in range(len(roles) - roles.count("number"))]
     moves = tuple(tuple(map(bool, own)) for own in strides)
-    compiled = kernel(source(program, roles, sides, moves))
+    compiled = kernel(source(expression, roles, sides, moves))
     wide = min(triton.next_power_of_2(columns), _TILE if sides.endswith("c") else 32)
     high = min(triton.next_power_of_2(rows), _TILE // wide)
     blocks, chunks = triton.cdiv(rows, high), triton.cdiv(columns, wide)
@@ -147,8 +147,8 @@ def _plan(program: Program, counts: tuple[int, ...], *layouts: Any) -> Callable[
     )
 
 
-def run(program: Program, inputs: Sequence[Any], *outputs: Sequence[Any]) -> None:
+def run(expression: Expression, inputs: Sequence[Any], *outputs: Sequence[Any]) -> None:
     operands = [x if torch.is_tensor(x) else float(x) for x in inputs]
     operands += [array for group in outputs for array in group]
     layouts = [None if isinstance(x, float) else (x.shape, x.stride()) for x in operands]
-    _plan(program, tuple(map(len, outputs)), *layouts)(*operands)
+    _plan(expression, tuple(map(len, outputs)), *layouts)(*operands)

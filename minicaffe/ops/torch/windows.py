@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from minicaffe.ops.base import Shape, Window
+from minicaffe.ops.array import Shape, Window
 
 aten = torch.ops.aten
 

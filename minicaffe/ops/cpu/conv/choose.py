@@ -1,24 +1,40 @@
 """Choosing a convolution kernel by shape."""
 
 from math import inf, prod
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
-from minicaffe.ops.base import Shape, Window
-from minicaffe.ops.cpu import tape
+from minicaffe.ops.array import Shape, Window
+from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.conv import winograd
+from minicaffe.ops.cpu.conv.depthwise import Depthwise
 from minicaffe.ops.cpu.conv.direct import Direct
-from minicaffe.ops.cpu.conv.one_by_one import FewChannels, Pointwise
+from minicaffe.ops.cpu.conv.one_by_one import FewChannels, OneByOne
 from minicaffe.ops.cpu.conv.winograd import Winograd
 from minicaffe.ops.cpu.conv.winograd_matrices import TILE
-from minicaffe.ops.cpu.jit.simd import lanes_of
-from minicaffe.ops.cpu.matmul.tile import ceil_div, round_up
-from minicaffe.ops.cpu.planes import Depthwise
-from minicaffe.ops.cpu.team import planned
+from minicaffe.ops.cpu.jit.code import Code
+from minicaffe.ops.cpu.jit.kernel import Plan
+from minicaffe.ops.cpu.jit.partition import (
+    ceil_div,
+    round_up,
+)
+from minicaffe.ops.cpu.jit.target import lanes_of
+from minicaffe.ops.cpu.windows import table_bytes
+from minicaffe.ops.view import View
+
+Direction = Literal["forward", "data_grad", "weight_grad"]
+Method = type[Direct | Depthwise | Winograd]
+
+# Fitted to timings on two cores with AVX-512, each of which makes two vector products a cycle.
+_CYCLES_TO_TURN = 6  # to move one vector between channels first and channels last
+_CYCLES_TO_FOLD = 2  # to add one number of a column into the image
+_ONE_BY_ONE_EDGE = 0.85  # It turns nothing, so it wins even with its vectors this much emptier.
 
 
-def method(direction: str, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype) -> Any:
+def method(
+    direction: Direction, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype
+) -> Method:
     """The class of plans that is expected to take the fewest cycles."""
     if w[1] == 1 and w[0] == x[1] > 1:
         return Depthwise
@@ -31,39 +47,49 @@ def method(direction: str, x: Shape, w: Shape, y: Shape, window: Window, dtype: 
     if taps == 1 and x[2:] == y[2:] and not any(window.pad) and set(window.stride) == {1}:
         # This one's vectors run across pixels instead.
         filled = outputs / round_up(outputs, lanes)
-        return Pointwise if filled >= 0.85 * wide / (width * lanes) else Direct
-    cycles: dict[type, float] = {Direct: x[0] * outputs * width * (deep * taps / 2 + 6)}
+        return OneByOne if filled >= _ONE_BY_ONE_EDGE * wide / (width * lanes) else Direct
+    cycles: dict[Method, float] = {
+        Direct: x[0] * outputs * width * (deep * taps / 2 + _CYCLES_TO_TURN)
+    }
     if direction == "data_grad":
-        cycles[Direct] += x[0] * width * (outputs * taps + 6 * prod(x[2:]))
-        cycles[FewChannels] = x[0] * round_up(outputs, lanes) * wide * taps * (deep / lanes / 2 + 2)
+        cycles[Direct] += x[0] * width * (outputs * taps + _CYCLES_TO_TURN * prod(x[2:]))
+        columns = x[0] * round_up(outputs, lanes) * wide * taps
+        cycles[FewChannels] = columns * (deep / lanes / 2 + _CYCLES_TO_FOLD)
     if Winograd.applies(x, y, window):
         tiles = x[0] * ceil_div(result[2], TILE) * ceil_div(result[3], TILE)
         cycles[Winograd] = winograd.cycles(w[2], deep, width, tiles, lanes)
     return min(cycles, key=cycles.__getitem__)
 
 
-@planned
 def _plan(
-    direction: str, shapes: tuple[Shape, ...], window: Window, dtype: np.dtype, *_: Any
-) -> Any:
-    if shapes[0][0] == 0:
-        return lambda *arrays: None
+    dtype: np.dtype, direction: Direction, x: Shape, w: Shape, y: Shape, window: Window
+) -> Plan:
     if not window.kernel:  # no spatial axes
-        shapes, window = tuple((*shape, 1) for shape in shapes), Window((1,), (1,), (0,), (1,))
-    x, w, y = shapes
-    return getattr(method(direction, x, w, y, window, dtype)(x, w, y, window, dtype), direction)()
+        x, w, y, window = (*x, 1), (*w, 1), (*y, 1), Window((1,), (1,), (0,), (1,))
+    plans = method(direction, x, w, y, window, dtype)(x, w, y, window, dtype)
+    makers = {"forward": plans.forward, "data_grad": plans.data_grad}
+    return makers.get(direction, plans.weight_grad)()
+
+
+def _planned(code: Code, direction: Direction, x: View, w: View, y: View, window: Window) -> Plan:
+    size = table_bytes(x.shape, y.shape) + 8 * prod(w.shape[1:])
+    return code.plan(_plan, direction, x.shape, w.shape, y.shape, window, table_bytes=size)
 
 
 def convolve(
-    x: np.ndarray, w: np.ndarray, bias: Any, y: np.ndarray, window: Window, rectify: bool = False
+    code: Code, x: View, w: View, bias: View | None, y: View, window: Window, rectify: bool
 ) -> None:
-    run = _plan("forward", (x.shape, w.shape, y.shape), window, y.dtype, bias is None)
-    tape.run(run, x, w, bias, y, 0.0 if rectify else -inf)
+    if len(x):
+        _planned(code, "forward", x, w, y, window)(code, x, w, bias, y, 0.0 if rectify else -inf)
 
 
-def data_grad(dy: np.ndarray, w: np.ndarray, dx: np.ndarray, window: Window) -> None:
-    tape.run(_plan("data_grad", (dx.shape, w.shape, dy.shape), window, dx.dtype), dy, w, dx)
+def data_grad(code: Code, dy: View, w: View, dx: View, window: Window) -> None:
+    if len(dx):
+        _planned(code, "data_grad", dx, w, dy, window)(code, dy, w, dx)
 
 
-def weight_grad(x: np.ndarray, dy: np.ndarray, dw: np.ndarray, window: Window) -> None:
-    tape.run(_plan("weight_grad", (x.shape, dw.shape, dy.shape), window, dw.dtype), x, dy, dw)
+def weight_grad(code: Code, x: View, dy: View, dw: View, window: Window, accumulate: bool) -> None:
+    if len(x):
+        _planned(code, "weight_grad", x, dw, dy, window)(code, x, dy, dw, accumulate)
+    elif not accumulate:
+        elementwise.fill(code, dw)

@@ -5,45 +5,42 @@ number of axes change only the tables. x is (N, G·C, pixels), w is (G·K, C, ta
 (N, G·K, outputs), for G groups.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaffe.ops.base import Shape, Window
+from minicaffe.ops.array import Shape, Window
 from minicaffe.ops.cpu import elementwise
-from minicaffe.ops.cpu.arrays import Workspace
-from minicaffe.ops.cpu.geometry import extended, geometry
-from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.code import Code
+from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.jit.partition import (
+    ceil_div,
+    divide,
+    round_up,
+    share,
+    task_ranges,
+    threads_for,
+)
 from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
     Real,
+    context,
     either,
-    lanes_of,
     load_columns,
     loop,
-    now,
-    share,
     splat,
     store_columns,
     vectors,
     when,
 )
-from minicaffe.ops.cpu.matmul.tile import (
-    WIDTH,
-    ceil_div,
-    each_width,
-    multiply,
-    panels,
-    round_up,
-    store_tile,
-    task_ranges,
-    tile_rows,
-)
-from minicaffe.ops.cpu.team import divide, threads_for
-from minicaffe.ops.formula import identity, maximum, minimum, where
+from minicaffe.ops.cpu.jit.target import lanes_of
+from minicaffe.ops.cpu.matmul.tile import WIDTH, each_width, multiply, panels, store_tile, tile_rows
+from minicaffe.ops.cpu.windows import Geometry, extended
+from minicaffe.ops.formula import maximum, minimum, where
+from minicaffe.ops.view import View
 
 
 class _Plan(NamedTuple):
@@ -78,16 +75,16 @@ def _each_unit(units: tuple[Int, Int], p: _Plan) -> Iterator[tuple[Int, Int, Int
 
 def _each_panel(task: Int, p: _Plan, channels: Int, units: Int) -> Iterator[tuple[Any, ...]]:
     """(group, first channel of the panel, its width in vectors, the task's range of units)."""
-    axes = (p.group_parts, p.groups), (p.vector_parts, ceil_div(channels, now.lanes))
+    axes = (p.group_parts, p.groups), (p.vector_parts, ceil_div(channels, context.lanes))
     groups, own, unit_range = task_ranges(task, *axes, (p.unit_parts, units))
     for group in loop(*groups):
         for vector, width in panels(*own):
-            yield group, vector * now.lanes, width, unit_range
+            yield group, vector * context.lanes, width, unit_range
 
 
 def _pack(source: Pointer, stride: Int, rows: Int, count: Int, panel: Pointer, width: Int) -> None:
     """panel[i][r] = source[r·stride + i]. It may write up to a vector's length past `count`."""
-    lanes = now.lanes
+    lanes = context.lanes
     for v in loop(width):
         for i in loop(0, count, lanes):
             ahead = where(count > 1024, 128, lanes * stride)
@@ -111,7 +108,7 @@ def _forward(
     taps: Pointer,
 ) -> None:
     """Tile rows are outputs; the panel is the weights of some filters. x is already padded."""
-    lanes, depth = now.lanes, p.channels * p.taps
+    lanes, depth = context.lanes, p.channels * p.taps
     results = panel + round_up(depth, lanes) * WIDTH * lanes
     for group, first, width, units in _each_panel(task, p, p.filters, _units(p)):
         number, room = group * p.filters + first, p.filters - first
@@ -145,15 +142,16 @@ def _weight_grad(
     x: Pointer,
     dy: Pointer,
     dw: Pointer,
+    add: Real,
     p: _Plan,
     origins: Pointer,
     taps: Pointer,
 ) -> None:
     """Forward with the tables swapped: tile rows are taps, and the panel is part of dy.
 
-    Each range of units adds to a copy of dw of its own.
+    Each range of units has a copy of dw of its own.
     """
-    lanes, depth = now.lanes, p.channels * p.taps
+    lanes, depth = context.lanes, p.channels * p.taps
     panel = totals + round_up(depth, lanes) * WIDTH * lanes
     dw += task % p.unit_parts * p.groups * p.filters * depth
     for group, first, width, units in _each_panel(task, p, p.filters, _units(p)):
@@ -176,7 +174,7 @@ def _weight_grad(
             for k in loop(0, depth, lanes):
                 columns = [totals.load(((k + j) * width + v) * lanes) for j in range(lanes)]
                 out = dw + (number + v * lanes) * depth + k
-                store_columns(columns, out, depth, room - v * lanes, depth - k, add=True)
+                store_columns(columns, out, depth, room - v * lanes, depth - k, add)
 
 
 def _data_grad(
@@ -192,7 +190,7 @@ def _data_grad(
 ) -> None:
     """Tile rows are outputs and the panel is one tap's weights. Tiles add into a padded image
     with channels last, which is col2im done a vector at a time."""
-    lanes, rows = now.lanes, tile_rows()
+    lanes, rows = context.lanes, tile_rows()
     strip = panel + p.taps * p.filters * WIDTH * lanes
     image = strip + p.filters * lanes
     for group, first, width, units in _each_panel(task, p, p.channels, p.images):
@@ -258,21 +256,17 @@ def _pad(task: Int, _: Pointer, x: Pointer, out: Pointer, p: _Padding, starts: P
                 target.store(i, source.load(i, used), used)
 
 
-_padded, _partial = Workspace(), Workspace()
+def in_copies(kernel: Kernel, copies: int) -> Plan:
+    """Give a weight-gradient kernel its copies of dw, and then add them up."""
 
+    def plan(code: Code, x: View, dy: View, dw: View, accumulate: bool) -> None:
+        if copies == 1:
+            kernel(code, x, dy, dw, float(accumulate))
+        else:
+            kernel(code, x, dy, own := code.temporary((copies, *dw.shape)), 0.0)
+            elementwise.add_up(code, own, dw, accumulate)
 
-def summed_into(launch: Callable[..., None], copies: int) -> Callable[..., None]:
-    """Give a weight-gradient kernel several zeroed copies of dw, and then add them up."""
-    if copies == 1:
-        return launch
-
-    def run(x: np.ndarray, dy: np.ndarray, dw: np.ndarray) -> None:
-        partial = _partial.array((copies, *dw.shape), dw.dtype)
-        elementwise.apply(identity, 0.0, out=partial)
-        launch(x, dy, partial)
-        elementwise.apply(identity, partial, sums=dw)
-
-    return run
+    return plan
 
 
 class Direct:
@@ -280,7 +274,7 @@ class Direct:
 
     def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype) -> None:
         self.dtype, self.lanes, self.x = dtype, lanes_of(dtype), x
-        self.geometry = geometry(x[2:], y[2:], window)
+        self.geometry = Geometry(x[2:], y[2:], window)
         self.vectors = (prod(x) + prod(y)) / self.lanes
         groups = x[1] // w[1]
         sizes = (prod(x[2:]), self.geometry.cells, prod(y[2:]), prod(w[2:]))
@@ -293,8 +287,11 @@ class Direct:
         parts = divide((plan.groups, ceil_div(channels, self.lanes), units), cycles, self.vectors)
         return _Plan(*plan[:-3], *parts)
 
-    def _over_outputs(self, body: Any, unit: int, setup: float) -> tuple[Callable[..., None], int]:
-        """Forward and the weight gradient share their tables, and both read a padded x."""
+    def _over_outputs(self, body: Any, unit: int, setup: float) -> tuple[Kernel, int]:
+        """Forward and the weight gradient share their tables. Returns the ranges of units too.
+
+        A unit has about `unit` outputs, and a panel costs `setup` cycles for each weight.
+        """
         p, shape, lanes = self.plan, self.geometry, self.lanes
         threads = threads_for(np.inf)
         images = max(min(unit // p.outputs, ceil_div(p.images, threads)), 1)
@@ -310,33 +307,37 @@ class Direct:
         origins = np.add.outer(np.arange(images) * self.x[1] * p.cells, shape.origins).ravel()
         taps = np.add.outer(np.arange(p.channels) * p.cells, shape.taps).ravel()
         scratch = (depth + images * outputs + 3 * lanes) * WIDTH * lanes
-        launch = Launch(body, self.dtype, prod(p[-3:]), p, origins, extended(taps), scratch=scratch)
-        if p.cells == p.pixels:
-            return launch, p.unit_parts
+        kernel = Kernel(body, self.dtype, prod(p[-3:]), p, origins, extended(taps), scratch=scratch)
+        return kernel, p.unit_parts
 
+    def _padding_first(self, plan: Plan) -> Plan:
+        p = self.plan
+        if p.cells == p.pixels:
+            return plan
         planes, width = prod(self.x[:2]), self.x[-1]
         parts = threads_for(planes * p.cells / 4)
         padding = _Padding(parts, planes, p.pixels // width, width, p.cells)
-        pad = Launch(_pad, self.dtype, parts, padding, shape.inside[::width].copy())
+        pad = Kernel(_pad, self.dtype, parts, padding, self.geometry.row_starts())
 
-        def padded_first(x: np.ndarray, *others: Any) -> None:
-            padded = _padded.array((planes, p.cells), x.dtype)
-            pad(x, padded)
-            launch(padded, *others)
+        def padded_first(code: Code, x: View, *others: object) -> None:
+            pad(code, x, padded := code.temporary((planes, p.cells)))
+            plan(code, padded, *others)
 
-        return padded_first, p.unit_parts
+        return padded_first
 
-    def forward(self) -> Callable[..., None]:
-        return self._over_outputs(_forward, 400, 10)[0]
+    def forward(self) -> Plan:
+        return self._padding_first(self._over_outputs(_forward, unit=400, setup=10)[0])
 
-    def weight_grad(self) -> Callable[..., None]:
-        return summed_into(*self._over_outputs(_weight_grad, 1024, 40))
+    def weight_grad(self) -> Plan:
+        return self._padding_first(
+            in_copies(*self._over_outputs(_weight_grad, unit=1024, setup=40))
+        )
 
-    def data_grad(self) -> Callable[..., None]:
+    def data_grad(self) -> Plan:
         p, shape = self.plan, self.geometry
         depth = p.filters * p.taps
         p = self._divided(p, p.channels, p.images, p.outputs * depth / 2 + 8 * p.cells, 10 * depth)
         tables = extended(shape.origins), shape.taps, extended(shape.inside)
         width = min(ceil_div(p.channels, self.lanes), WIDTH)
         scratch = ((depth + p.filters) * WIDTH + p.cells * width) * self.lanes
-        return Launch(_data_grad, self.dtype, prod(p[-3:]), p, *tables, scratch=scratch)
+        return Kernel(_data_grad, self.dtype, prod(p[-3:]), p, *tables, scratch=scratch)

@@ -1,46 +1,39 @@
 """The convolutions that are best done as plain matrix products."""
 
-from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from minicaffe.ops.cpu import elementwise
-from minicaffe.ops.cpu.arrays import Workspace
 from minicaffe.ops.cpu.conv.direct import Direct
-from minicaffe.ops.cpu.jit.compiler import Launch
-from minicaffe.ops.cpu.jit.simd import Int, Pointer, loop, share
+from minicaffe.ops.cpu.jit.code import Code
+from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.jit.partition import share, threads_for
+from minicaffe.ops.cpu.jit.simd import Int, Pointer, loop
 from minicaffe.ops.cpu.matmul.packed import tiled
-from minicaffe.ops.cpu.team import threads_for
-from minicaffe.ops.formula import identity
-
-_turned, _columns = Workspace(), Workspace()
+from minicaffe.ops.view import View
 
 
-class Pointwise(Direct):
+class OneByOne(Direct):
     """A 1×1 convolution is a matrix product for each image, on the arrays as they lie."""
 
-    def _product(self, images: int, rows: int, depth: int) -> Callable[..., None]:
+    def _product(self, images: int, rows: int, depth: int) -> Plan:
         p = self.plan
         sizes, strides = (rows, p.outputs, depth), (depth, p.outputs, p.outputs)
         return tiled(self.dtype, sizes, strides, False, images * p.groups, p.groups)
 
-    def _transposed(self, w: np.ndarray) -> np.ndarray:
+    def _transposed(self, code: Code, w: View) -> View:
         source = w.reshape(self.plan.groups, self.plan.filters, -1).swapaxes(1, 2)
-        turned = _turned.array(source.shape, w.dtype)
-        elementwise.apply(identity, source, out=turned)
-        return turned
+        return elementwise.contiguous(code, source)
 
-    def forward(self) -> Callable[..., None]:
+    def forward(self) -> Plan:
         p = self.plan
-        launch = self._product(p.images, p.filters, p.channels)
-        return lambda x, w, bias, y, low: launch(w, x, y, bias, low)
+        product = self._product(p.images, p.filters, p.channels)
+        return lambda code, x, w, bias, y, low: product(code, w, x, y, bias, low)
 
-    def data_grad(self) -> Callable[..., None]:
+    def data_grad(self) -> Plan:
         p = self.plan
-        launch = self._product(p.images, p.channels, p.filters)
-        return lambda dy, w, dx: launch(self._transposed(w), dy, dx, None, -inf)
+        product = self._product(p.images, p.channels, p.filters)
+        return lambda code, dy, w, dx: product(code, self._transposed(code, w), dy, dx, None, -inf)
 
 
 class _Fold(NamedTuple):
@@ -67,30 +60,32 @@ def _col2im(
             dx[number * p.pixels + i] = plane[inside[i]]
 
 
-class FewChannels(Pointwise):
+class FewChannels(OneByOne):
     """The data gradient, or a Deconvolution, with too few channels to fill a vector.
 
     The product is taken for all taps at once, and then folded into the image.
     """
 
-    def data_grad(self) -> Callable[..., None]:
+    def data_grad(self) -> Plan:
         p, planes = self.plan, self.x[1]
         size = planes * p.taps * p.outputs
         images = min(max(2**21 // size, threads_for(inf) // planes, 1), p.images)
 
-        def launches(count: int) -> tuple[Any, Any]:
+        tables = self.geometry.origins, self.geometry.taps, self.geometry.inside
+
+        def kernels(count: int) -> tuple[Plan, Plan]:
             parts = min(threads_for(2 * count * size), count * planes)
             fold = _Fold(parts, count * planes, p.taps, p.outputs, p.cells, p.pixels)
-            col2im = Launch(_col2im, self.dtype, parts, fold, *self.geometry[1:], scratch=p.cells)
+            col2im = Kernel(_col2im, self.dtype, parts, fold, *tables, scratch=p.cells)
             return self._product(count, p.channels * p.taps, p.filters), col2im
 
-        plans = {count: launches(count) for count in {images, p.images % images} if count}
+        plans = {count: kernels(count) for count in {images, p.images % images} if count}
 
-        def run(dy: np.ndarray, w: np.ndarray, dx: np.ndarray) -> None:
-            turned, columns = self._transposed(w), _columns.array((images, size), w.dtype)
+        def plan(code: Code, dy: View, w: View, dx: View) -> None:
+            turned, columns = self._transposed(code, w), code.temporary((images, size))
             for start in range(0, p.images, images):
                 product, col2im = plans[min(images, p.images - start)]
-                product(turned, dy[start:], columns, None, -inf)
-                col2im(columns, dx[start:])
+                product(code, turned, dy[start:], columns, None, -inf)
+                col2im(code, columns, dx[start:])
 
-        return run
+        return plan

@@ -6,43 +6,33 @@ points. Vectors run across channels. A band is one row of tiles of one image; a 
 bands as are transformed, multiplied and written while they stay in cache.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaffe.ops.base import Shape, Window
-from minicaffe.ops.cpu.conv.direct import summed_into
+from minicaffe.ops.array import Shape, Window
+from minicaffe.ops.cpu.conv.direct import in_copies
 from minicaffe.ops.cpu.conv.winograd_matrices import POINTS, TILE, matrices, transform
-from minicaffe.ops.cpu.geometry import offsets
-from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.jit.partition import ceil_div, divide, round_up, task_ranges
 from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
     Real,
+    context,
     either,
-    lanes_of,
     load_columns,
     local_array,
     loop,
-    now,
     splat,
     store_columns,
     when,
 )
-from minicaffe.ops.cpu.matmul.tile import (
-    WIDTH,
-    ceil_div,
-    each_width,
-    multiply,
-    panels,
-    round_up,
-    store_tile,
-    task_ranges,
-    tile_rows,
-)
-from minicaffe.ops.cpu.team import divide
+from minicaffe.ops.cpu.jit.target import lanes_of
+from minicaffe.ops.cpu.matmul.tile import WIDTH, each_width, multiply, panels, store_tile, tile_rows
+from minicaffe.ops.cpu.windows import offsets
 from minicaffe.ops.formula import maximum, minimum
 
 
@@ -78,12 +68,12 @@ class _Bands:
     def __init__(self, array: Pointer, scratch: Pointer, p: _Plan, side: _Side, cells: Pointer):
         self.array, self.p, self.side, self.cells = array, p, side, cells
         self.staged, self.tiles = scratch + side.staged_at, scratch + side.tiles_at
-        self.staged_steps = side.span * now.lanes, now.lanes
+        self.staged_steps = side.span * context.lanes, context.lanes
         self.pixels = side.height * side.width
 
     def _each(self, group: Int, bands: Any, vector: Int, width: Int) -> Iterator[tuple[Any, ...]]:
         """(first channel, its plane, the band's first row, its first tile) for each vector."""
-        p, lanes = self.p, now.lanes
+        p, lanes = self.p, context.lanes
         for band in loop(bands[0], bands[1]):
             for v in loop(width):
                 channel = (vector + v) * lanes
@@ -93,7 +83,7 @@ class _Bands:
                 yield channel, self.array + plane * self.pixels, top, tiles
 
     def read(self, matrix: np.ndarray, group: Int, bands: Any, vector: Int, width: Int) -> None:
-        side, lanes, (points, rows) = self.side, now.lanes, matrix.shape
+        side, lanes, (points, rows) = self.side, context.lanes, matrix.shape
         for channel, planes, top, tiles in self._each(group, bands, vector, width):
             for row in loop(rows):
                 with when((top + row < 0) | (top + row >= side.height)):
@@ -116,7 +106,7 @@ class _Bands:
                 transform(matrix, corner, self.staged_steps, out, steps)
 
     def write(self, matrix: np.ndarray, bias: Any, low: Real, group: Int, *where: Any) -> None:
-        side, lanes, width = self.side, now.lanes, where[-1]
+        side, lanes, width = self.side, context.lanes, where[-1]
         for channel, planes, top, tiles in self._each(group, *where):
             room = side.channels - channel
             shift = splat(0) if bias is None else bias.load(group * side.channels + channel, room)
@@ -148,7 +138,7 @@ class _Work(NamedTuple):
 
 def _each_panel(task: Int, scratch: Pointer, x: _Bands, y: _Bands, kernel: int) -> Iterator[_Work]:
     """Transform each of the task's blocks of x, and go through the filters for it."""
-    p, lanes, bt = x.p, now.lanes, matrices(kernel)[2]
+    p, lanes, bt = x.p, context.lanes, matrices(kernel)[2]
     deep = ceil_div(x.side.channels, lanes)
     axes = (p.group_parts, p.groups), (p.vector_parts, ceil_div(y.side.channels, lanes))
     groups, own, (first, last) = task_ranges(task, *axes, (p.band_parts, p.images * p.down))
@@ -168,7 +158,7 @@ def _convolve(task: Int, scratch: Pointer, *arguments: Any, kernel: int, flipped
     """With `flipped`, the weights are turned half round and their two channel axes swapped."""
     x, w, bias, y, low, p, *sides = arguments
     x, y = _Bands(x, scratch, p, *sides[:2]), _Bands(y, scratch, p, *sides[2:])
-    (a, g, _), lanes, taps = matrices(kernel), now.lanes, kernel * kernel
+    (a, g, _), lanes, taps = matrices(kernel), context.lanes, kernel * kernel
     channels, filters = x.side.channels, y.side.channels
     filter_step, channel_step = (taps, filters * taps) if flipped else (channels * taps, taps)
     ahead = (2 if flipped else 12) * channel_step
@@ -204,9 +194,9 @@ def _convolve(task: Int, scratch: Pointer, *arguments: Any, kernel: int, flipped
 
 def _weight_grad(task: Int, scratch: Pointer, *arguments: Any, kernel: int) -> None:
     """dw = Gᵀ[Σ (A·dy·Aᵀ) ∘ (Bᵀ·x·B)]G over tiles. Each range of bands has its own copy of dw."""
-    x, dy, dw, p, *sides = arguments
+    x, dy, dw, add, p, *sides = arguments
     x, dy = _Bands(x, scratch, p, *sides[:2]), _Bands(dy, scratch, p, *sides[2:])
-    (a, g, _), lanes, taps = matrices(kernel), now.lanes, kernel * kernel
+    (a, g, _), lanes, taps = matrices(kernel), context.lanes, kernel * kernel
     channels, filters = x.side.channels, dy.side.channels
     raw, row = local_array(lanes * taps * lanes), round_up(channels, lanes)
     dw += task % p.band_parts * p.groups * filters * channels * taps
@@ -224,7 +214,7 @@ def _weight_grad(task: Int, scratch: Pointer, *arguments: Any, kernel: int) -> N
                 for t in loop(0, count * taps, lanes):
                     columns = [raw.load((t + j) * lanes) for j in range(lanes)]
                     sizes = channels * taps, filters - first, count * taps - t
-                    store_columns(columns, out + t, *sizes, add=True)
+                    store_columns(columns, out + t, *sizes, add)
 
     for work in _each_panel(task, scratch, x, dy, kernel):
         dy.read(a, *work[:4])
@@ -275,7 +265,10 @@ class Winograd:
         self.x, self.y, self.dtype = x, y, dtype
         self.kernel, self.pad, self.groups = window.kernel[0], window.pad[0], x[1] // w[1]
 
-    def _launch(self, body: Any, x: Shape, y: Shape, pad: int, wanted: int, **more: Any) -> Launch:
+    def _kernel(
+        self, body: Any, x: Shape, y: Shape, pad: int, wanted: int, **more: bool
+    ) -> tuple[Kernel, int]:
+        """With blocks of about `wanted` tiles. Returns the ranges of bands too."""
         kernel, lanes = self.kernel, lanes_of(self.dtype)
         channels, filters = x[1] // self.groups, y[1] // self.groups
         down, across, side = ceil_div(y[2], TILE), ceil_div(y[3], TILE), kernel + TILE - 1
@@ -304,16 +297,18 @@ class Winograd:
             fixed.append(
                 offsets((side + lanes, shape[3]), (1, 1), (0, margin), (0, spans[i])) * lanes
             )
-        return Launch(body, self.dtype, prod(parts), *fixed, scratch=at[5], kernel=kernel, **more)
+        tasks = prod(parts)
+        return Kernel(body, self.dtype, tasks, *fixed, scratch=at[5], kernel=kernel, **more), parts[
+            2
+        ]
 
-    def forward(self) -> Callable[..., None]:
-        return self._launch(_convolve, self.x, self.y, self.pad, 32, flipped=False)
+    def forward(self) -> Plan:
+        return self._kernel(_convolve, self.x, self.y, self.pad, wanted=32, flipped=False)[0]
 
-    def data_grad(self) -> Callable[..., None]:
+    def data_grad(self) -> Plan:
         pad = self.kernel - 1 - self.pad
-        launch = self._launch(_convolve, self.y, self.x, pad, 32, flipped=True)
-        return lambda dy, w, dx: launch(dy, w, None, dx, -inf)
+        kernel, _ = self._kernel(_convolve, self.y, self.x, pad, wanted=32, flipped=True)
+        return lambda code, dy, w, dx: kernel(code, dy, w, None, dx, -inf)
 
-    def weight_grad(self) -> Callable[..., None]:
-        launch = self._launch(_weight_grad, self.x, self.y, self.pad, 96)
-        return summed_into(launch, launch.fixed[0].band_parts)
+    def weight_grad(self) -> Plan:
+        return in_copies(*self._kernel(_weight_grad, self.x, self.y, self.pad, wanted=96))

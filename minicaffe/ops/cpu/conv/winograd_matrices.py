@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from minicaffe.ops.cpu.jit.simd import Int, Pointer, Vector, fma, local_array, loop, now
+from minicaffe.ops.cpu.jit.simd import Int, Pointer, Vector, context, fma, local_array, loop
 
 TILE = 4  # outputs along each side
 # For each kernel size, the interpolation points besides infinity. They are chosen for the least
@@ -44,7 +44,7 @@ def transform(
     finish: Callable[[Vector], Vector] = lambda value: value,
 ) -> None:
     """out = matrix·source·matrixᵀ, for squares with the given steps between rows and columns."""
-    (rows, inner), lanes = matrix.shape, now.lanes
+    (rows, inner), lanes = matrix.shape, context.lanes
     half = local_array(rows * inner * lanes)
     for j in loop(inner):
         column = [source.load(i * source_steps[0] + j * source_steps[1]) for i in range(inner)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from math import factorial, inf, nan
 from math import log as ln
 
-from minicaffe.ops.cpu.jit.simd import I32, Vector, fma, now, splat
+from minicaffe.ops.cpu.jit.simd import I32, SINGLE_PRECISION, Vector, context, fma, splat
 from minicaffe.ops.formula import maximum, minimum, where
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits
@@ -29,7 +29,9 @@ def _exp(x: Vector) -> Vector:
     n = shifted - _ROUNDER
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     power = shifted.bits(I32) - splat(_ROUNDER).bits(I32)
-    first, second = (((half + 127) << 23).bits(now.real) for half in (power >> 1, (power + 1) >> 1))
+    first, second = (
+        ((half + 127) << 23).bits(context.real) for half in (power >> 1, (power + 1) >> 1)
+    )
     return _polynomial(r, [1 / factorial(k) for k in range(8)]) * first * second
 
 
@@ -38,7 +40,7 @@ def _log(x: Vector) -> Vector:
     tiny = x < 2.0**-126
     bits = where(tiny, x * 2.0**24, x).bits(I32)
     exponent = (bits - splat(0.5**0.5).bits(I32)) >> 23
-    m = (bits - (exponent << 23)).bits(now.real)
+    m = (bits - (exponent << 23)).bits(context.real)
     s = (m - 1) / (m + 1)
     e = splat(exponent) - where(tiny, 24.0, 0.0)
     result = fma(e, ln(2), s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)]))
@@ -51,4 +53,4 @@ def _tanh(x: Vector) -> Vector:
     return where(abs(x) < 0.4, series, where(x < 0, -large, large))
 
 
-SINGLE_PRECISION = {"exp": _exp, "log": _log, "tanh": _tanh}
+SINGLE_PRECISION.update(exp=_exp, log=_log, tanh=_tanh)

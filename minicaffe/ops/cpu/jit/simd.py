@@ -6,18 +6,14 @@ with them is compiled. Python's own `for` and `if` therefore unroll and speciali
 names an instruction set: only the lane count follows the processor.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 
-from minicaffe.ops.formula import Symbol, minimum
+from minicaffe.ops.cpu.jit.target import vector_bytes
+from minicaffe.ops.formula import Symbol, minimum, where
 
 Int: TypeAlias = Any
 Real: TypeAlias = Any
@@ -29,17 +25,34 @@ _ON_INTS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_"
 _ON_INTS |= {"neg": "neg", "floordiv": "sdiv", "mod": "srem", "shl": "shl", "shr": "ashr"}
 _ON_FLOATS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 
-now = SimpleNamespace(builder=None, real=None, lanes=0)  # the kernel being compiled
+
+class _Context:
+    """The function that is being compiled."""
+
+    builder: ir.IRBuilder
+    real: ir.Type
+    """The type of its real numbers."""
+    lanes: int
+    """How many of those make a vector."""
+
+    def begin(self, function: ir.Function) -> None:
+        self._entry = ir.IRBuilder(function.append_basic_block())
+        self._body = function.append_basic_block()
+        self.builder = ir.IRBuilder(self._body)
+        self.real, self.lanes = ir.FloatType(), 0
+
+    def on_stack(self, kind: ir.Type) -> ir.AllocaInstr:
+        """LLVM keeps a stack slot in registers only if the function's first block makes it."""
+        return self._entry.alloca(kind)
+
+    def finish(self, result: ir.Value) -> None:
+        self._entry.branch(self._body)
+        self.builder.ret(result)
 
 
-@cache
-def _vector_bytes() -> int:
-    return 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 32
-
-
-def lanes_of(dtype: Any) -> int:
-    """The number of elements in a vector."""
-    return _vector_bytes() // np.dtype(dtype).itemsize
+context = _Context()
+SINGLE_PRECISION: dict[str, Callable[["Value"], "Value"]] = {}
+"""Our own float32 forms of some functions. `math` writes them, in this vocabulary."""
 
 
 def _element(kind: Any) -> Any:
@@ -52,15 +65,21 @@ def _suffix(kind: Any) -> str:
 
 
 def call(name: str, result: Any, *arguments: Any) -> Any:
-    """Call one of LLVM's intrinsics."""
+    """Call one of LLVM's intrinsics, or a function of the C library."""
+    module = context.builder.module
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(now.builder.module, signature, name)
-    return now.builder.call(function, arguments)
+    function = module.globals.get(name) or ir.Function(module, signature, name)
+    return context.builder.call(function, arguments)
+
+
+def call_address(address: "Value", signature: ir.FunctionType, *arguments: Int) -> None:
+    function = context.builder.inttoptr(address.raw, signature.as_pointer())
+    context.builder.call(function, list(map(convert, arguments, signature.args)))
 
 
 def convert(value: Any, kind: Any) -> Any:
     """A number or Value as LLVM type `kind`, repeated in every lane if that is a vector."""
-    builder, element = now.builder, _element(kind)
+    builder, element = context.builder, _element(kind)
     if not isinstance(value, Value):
         scalar = ir.Constant(
             element, int(value) if isinstance(element, ir.IntType) else value + 0.0
@@ -78,7 +97,7 @@ def convert(value: Any, kind: Any) -> Any:
 
 
 def vector_of(element: Any) -> Any:
-    return ir.VectorType(element, now.lanes)
+    return ir.VectorType(element, context.lanes)
 
 
 class Value(Symbol):
@@ -88,13 +107,13 @@ class Value(Symbol):
         self.raw = raw
 
     def apply(self, op: str, *operands: Any) -> "Value":
-        builder = now.builder
+        builder = context.builder
         kinds = [x.raw.type for x in operands if isinstance(x, Value)]
         wide = any(isinstance(kind, ir.VectorType) for kind in kinds)
         numbers = operands[op == "where" :]
         elements = [_element(x.raw.type) for x in numbers if isinstance(x, Value)]
-        real = now.real in elements or any(isinstance(x, float) for x in numbers)
-        element = now.real if real else elements[0] if elements else I64
+        real = context.real in elements or any(isinstance(x, float) for x in numbers)
+        element = context.real if real else elements[0] if elements else I64
         kind = vector_of(element) if wide else element
         raws = [convert(x, kind) for x in numbers]
         if op == "where":
@@ -104,8 +123,6 @@ class Value(Symbol):
             return Value((compare if real else builder.icmp_signed)(_COMPARISONS[op], *raws))
         if not real or op in _ON_FLOATS:
             return Value(getattr(builder, (_ON_FLOATS if real else _ON_INTS)[op])(*raws))
-        from minicaffe.ops.cpu.jit.math import SINGLE_PRECISION
-
         if op in SINGLE_PRECISION and element == ir.FloatType():
             return SINGLE_PRECISION[op](splat(operands[0]))
         name = {"abs": "fabs"}.get(op, op)
@@ -127,16 +144,24 @@ class Value(Symbol):
 
     def bits(self, element: Any) -> "Value":
         """The same bits as a vector of another element type."""
-        return Value(now.builder.bitcast(self.raw, vector_of(element)))
+        return Value(context.builder.bitcast(self.raw, vector_of(element)))
 
     def whole(self) -> "Value":
         """A real number as a whole one. It must be in range."""
-        return Value(now.builder.fptosi(self.raw, I64))
+        return Value(context.builder.fptosi(self.raw, I64))
+
+    def narrowed(self) -> "Value":
+        """A float64 as a real number of the kernel's own type."""
+        return Value(context.builder.fptrunc(self.raw, context.real))
+
+
+def constant(number: int) -> Value:
+    return Value(I64(number))
 
 
 def splat(value: Any) -> Vector:
     """A vector with a real number in every lane."""
-    return Value(convert(value, vector_of(now.real)))
+    return Value(convert(value, vector_of(context.real)))
 
 
 def fma(a: Any, b: Any, c: Any) -> Vector:
@@ -146,33 +171,45 @@ def fma(a: Any, b: Any, c: Any) -> Vector:
 
 def first_lanes(count: Int) -> Value:
     """True in the first `count` lanes."""
-    numbers = ir.Constant(vector_of(I32), list(range(now.lanes)))
-    return Value(numbers) < (minimum(count, now.lanes) if isinstance(count, Value) else count)
+    numbers = ir.Constant(vector_of(I32), list(range(context.lanes)))
+    return Value(numbers) < (minimum(count, context.lanes) if isinstance(count, Value) else count)
 
 
 class Pointer:
     """An array's first element. `p[i]` is one number; `load` and `store` move a vector."""
 
     def __init__(self, raw: Any, element: Any) -> None:
-        self.raw, self.element = now.builder.bitcast(raw, element.as_pointer()), element
+        self.raw, self.element = context.builder.bitcast(raw, element.as_pointer()), element
+
+    @staticmethod
+    def at(address: Value, element: ir.Type) -> "Pointer":
+        return Pointer(context.builder.inttoptr(address.raw, element.as_pointer()), element)
+
+    def address(self) -> Value:
+        return Value(context.builder.ptrtoint(self.raw, I64))
+
+    def to(self, element: ir.Type) -> "Pointer":
+        """The same place, holding another type."""
+        return Pointer(self.raw, element)
 
     def __add__(self, offset: Int) -> "Pointer":
-        return Pointer(now.builder.gep(self.raw, [convert(offset, I64)]), self.element)
+        moved = context.builder.gep(self.raw, [convert(offset, I64)], source_etype=self.element)
+        return Pointer(moved, self.element)
 
     def __getitem__(self, index: Int) -> Value:
-        return Value(now.builder.load((self + index).raw))
+        return Value(context.builder.load((self + index).raw, typ=self.element))
 
     def __setitem__(self, index: Int, value: Any) -> None:
-        now.builder.store(convert(value, self.element), (self + index).raw)
+        context.builder.store(convert(value, self.element), (self + index).raw)
 
     def _vector(self, index: Int) -> Any:
-        return now.builder.bitcast((self + index).raw, vector_of(self.element).as_pointer())
+        return context.builder.bitcast((self + index).raw, vector_of(self.element).as_pointer())
 
     def load(self, index: Int = 0, count: Int = None) -> Vector:
         """The vector at `index`. With a count, later lanes are 0 and their memory is not read."""
         kind, address = vector_of(self.element), self._vector(index)
         if count is None:
-            return Value(now.builder.load(address, align=4))
+            return Value(context.builder.load(address, align=4, typ=kind))
         result = Variable(splat(0))
         for whole in _whole_or_masked(count):
             if whole:
@@ -187,7 +224,7 @@ class Pointer:
         raw, address = splat(value).raw, self._vector(index)
         for whole in [True] if count is None else _whole_or_masked(count):
             if whole:
-                now.builder.store(raw, address, align=4)
+                context.builder.store(raw, address, align=4)
             else:
                 arguments = (raw, address, I32(4), first_lanes(count).raw)
                 call(f"llvm.masked.store.{_suffix(raw.type)}.p0", ir.VoidType(), *arguments)
@@ -201,55 +238,92 @@ class Pointer:
 
     def prefetch(self, index: Int) -> None:
         """Start bringing a line into the second-level cache. Any address is safe."""
-        address = now.builder.bitcast((self + index).raw, cgutils.voidptr_t)
+        address = context.builder.bitcast((self + index).raw, ir.IntType(8).as_pointer())
         call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+    # Words that threads share. All threads see these four happen in one order.
+
+    def acquire(self, index: Int) -> Value:
+        return Value(context.builder.load_atomic((self + index).raw, "seq_cst", 8, typ=I64))
+
+    def publish(self, index: Int, value: Int) -> None:
+        context.builder.store_atomic(convert(value, I64), (self + index).raw, "seq_cst", 8)
+
+    def increment(self, index: Int) -> None:
+        context.builder.atomic_rmw("add", (self + index).raw, I64(1), "seq_cst")
+
+    def swap(self, index: Int, old: Int, new: Int) -> Value:
+        """Write `new` if the word holds `old`, and say whether it did."""
+        words = (self + index).raw, convert(old, I64), convert(new, I64)
+        return Value(context.builder.extract_value(context.builder.cmpxchg(*words, "seq_cst"), 1))
 
 
 def _whole_or_masked(count: Int) -> Iterator[bool]:
     """Masks are free with the widest vectors, and worth a branch to avoid with the others."""
-    if _vector_bytes() == 64 or not isinstance(count, Value):
+    if vector_bytes() == 64 or not isinstance(count, Value):
         yield False
     else:
-        yield from either(count >= now.lanes)
+        yield from either(count >= context.lanes)
 
 
 class Variable:
     """A value that changes inside `loop` or `when`."""
 
     def __init__(self, start: Value) -> None:
-        self.slot = cgutils.alloca_once(now.builder, start.raw.type)
+        self.kind = start.raw.type
+        self.slot = context.on_stack(self.kind)
         self.set(start)
 
     def get(self) -> Any:
-        return Value(now.builder.load(self.slot))
+        return Value(context.builder.load(self.slot, typ=self.kind))
 
     def set(self, value: Value) -> None:
-        now.builder.store(value.raw, self.slot)
+        context.builder.store(value.raw, self.slot)
 
 
 def local_array(count: int) -> Pointer:
     """A small array on the stack."""
-    slot = cgutils.alloca_once(now.builder, ir.ArrayType(now.real, count))
+    slot = context.on_stack(ir.ArrayType(context.real, count))
     slot.align = 64
-    return Pointer(slot, now.real)
+    return Pointer(slot, context.real)
 
 
 def loop(start: Int, stop: Int = None, step: Int = 1) -> Iterator[Int]:
     """Like `range`, but run on the machine."""
-    bounds = (0, start, step) if stop is None else (start, stop, step)
-    with cgutils.for_range_slice(now.builder, *(convert(n, I64) for n in bounds)) as (index, _):
-        yield Value(index)
+    builder, bounds = context.builder, (0, start, step) if stop is None else (start, stop, step)
+    first, last, stride = (convert(bound, I64) for bound in bounds)
+    before, (test, body, after) = builder.block, (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    index = builder.phi(I64)
+    index.add_incoming(first, before)
+    builder.cbranch(builder.icmp_signed("<", index, last), body, after)
+    builder.position_at_end(body)
+    yield Value(index)
+    index.add_incoming(builder.add(index, stride, flags=["nsw"]), builder.block)
+    builder.branch(test)
+    builder.position_at_end(after)
+
+
+def repeat_while(body: Callable[[], Value]) -> None:
+    """Run `body`, and again for as long as it returns true."""
+    builder = context.builder
+    again, after = builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(again)
+    builder.position_at_end(again)
+    builder.cbranch(body().raw, again, after)
+    builder.position_at_end(after)
 
 
 @contextmanager
 def when(condition: Any) -> Iterator[None]:
-    with now.builder.if_then(condition.raw):
+    with context.builder.if_then(condition.raw):
         yield
 
 
 def either(condition: Any) -> Iterator[bool]:
     """Compile the body twice, for a condition that holds and for one that does not."""
-    with now.builder.if_else(condition.raw) as branches:
+    with context.builder.if_else(condition.raw) as branches:
         for holds, branch in zip((True, False), branches, strict=True):
             with branch:
                 yield holds
@@ -258,35 +332,30 @@ def either(condition: Any) -> Iterator[bool]:
 def vectors(count: Int) -> Iterator[tuple[Int, Int]]:
     """Cover `count` elements: (index, None) for whole vectors, then (index, lanes used)."""
     count = Value(convert(count, I64))
-    whole = count & -now.lanes
-    for index in loop(0, whole, now.lanes):
+    whole = count & -context.lanes
+    for index in loop(0, whole, context.lanes):
         yield index, None
     with when(whole < count):
         yield whole, count - whole
 
 
-def share(part: Int, parts: Int, count: Int) -> tuple[Int, Int]:
-    """The start and stop of one of `parts` nearly equal ranges."""
-    return part * count // parts, (part + 1) * count // parts
-
-
 def _shuffle(a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
     order = ir.Constant(vector_of(I32), list(picks))
-    return Value(now.builder.shuffle_vector(a.raw, b.raw, order))
+    return Value(context.builder.shuffle_vector(a.raw, b.raw, order))
 
 
 def fold(vector: Vector, combine: Any) -> Real:
     """Combine a vector's lanes into one number."""
-    half = now.lanes
+    half = context.lanes
     while half := half // 2:
-        vector = combine(vector, _shuffle(vector, vector, [i ^ half for i in range(now.lanes)]))
-    return Value(now.builder.extract_element(vector.raw, I32(0)))
+        vector = combine(vector, _shuffle(vector, vector, [i ^ half for i in range(context.lanes)]))
+    return Value(context.builder.extract_element(vector.raw, I32(0)))
 
 
 def transposed(rows: Sequence[Vector]) -> list[Vector]:
     """Transpose a square of vectors: within 128-bit blocks first, where shuffles are cheapest."""
-    n = now.lanes
-    width = 4 if now.real == ir.FloatType() else 2
+    n = context.lanes
+    width = 4 if context.real == ir.FloatType() else 2
     starts = range(0, n, width)
     zips = [
         [s + half + i + side for s in starts for i in range(width // 2) for side in (0, n)]
@@ -317,16 +386,17 @@ def load_columns(
 
     The processor does not follow so many rows at once, so each is prefetched `ahead` further on.
     """
-    starts = [source + minimum(rows - 1, r) * stride for r in range(now.lanes)]
+    starts = [source + minimum(rows - 1, r) * stride for r in range(context.lanes)]
     for start in starts if ahead is not None else ():
         start.prefetch(ahead)
     return transposed([start.load(0, count) for start in starts])
 
 
 def store_columns(
-    columns: Sequence[Vector], out: Pointer, stride: Int, rows: Int, count: Int, add: bool = False
+    columns: Sequence[Vector], out: Pointer, stride: Int, rows: Int, count: Int, add: Real = None
 ) -> None:
-    """The reverse of `load_columns`."""
+    """The reverse of `load_columns`. If `add` is 1 it adds to `out`; if 0, it does not read it."""
+    read = None if add is None else where(add > 0, count, 0)
     for r, row in enumerate(transposed(columns)):
         with when(rows > r):
-            (out.add if add else out.store)(r * stride, row, count)
+            out.store(r * stride, row if add is None else out.load(r * stride, read) + row, count)

@@ -1,34 +1,31 @@
 """The product a·bᵀ as dot products of rows, for when a has few of them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from minicaffe.ops.array import Shape
 from minicaffe.ops.cpu import elementwise
-from minicaffe.ops.cpu.arrays import Workspace
-from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.code import Code
+from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.jit.partition import ceil_div, round_up, task_ranges, threads_for
 from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
     Variable,
+    context,
     either,
     fma,
     fold,
-    lanes_of,
     loop,
-    now,
     splat,
     vectors,
     when,
 )
-from minicaffe.ops.cpu.matmul.tile import (
-    BLOCK,
-    ceil_div,
-    round_up,
-    task_ranges,
-)
-from minicaffe.ops.cpu.team import threads_for
-from minicaffe.ops.formula import add, identity, minimum
+from minicaffe.ops.cpu.jit.target import lanes_of
+from minicaffe.ops.cpu.matmul.tile import BLOCK
+from minicaffe.ops.formula import add, minimum
+from minicaffe.ops.view import View
 
 
 class _Dots(NamedTuple):
@@ -55,9 +52,9 @@ def _dots(
     rows are cut into parts, each has a result of its own.
     """
     height, width = tile
-    axes = (p.n_parts, ceil_div(p.n, width)), (p.k_parts, ceil_div(p.k, now.lanes))
+    axes = (p.n_parts, ceil_div(p.n, width)), (p.k_parts, ceil_div(p.k, context.lanes))
     (first, last), along = task_ranges(task, *axes)
-    start, stop = along[0] * now.lanes, minimum(along[1] * now.lanes, p.k)
+    start, stop = along[0] * context.lanes, minimum(along[1] * context.lanes, p.k)
     c += task % p.k_parts * p.m * p.n
     for i0 in loop(0, p.m, p.span):
         for k0 in loop(start, stop, p.depth):
@@ -83,10 +80,9 @@ def _dots(
                                 c[at] = dot if fresh else c[at] + dot
 
 
-_results = Workspace()
-
-
-def plan_dots(dtype: np.dtype, sizes: tuple[int, int, int], strides: Any, accumulate: bool) -> Any:
+def plan_dots(
+    dtype: np.dtype, sizes: tuple[int, int, int], strides: Shape, accumulate: bool
+) -> Plan:
     """For (m, n, k) with m ≤ n. The strides are of a's rows, b's columns, and c's two axes."""
     (m, n, k), lanes = sizes, lanes_of(dtype)
     tile = (1, 8) if m < 3 else (4, 6) if lanes * dtype.itemsize == 64 else (4, 3)
@@ -100,18 +96,15 @@ def plan_dots(dtype: np.dtype, sizes: tuple[int, int, int], strides: Any, accumu
     if k_parts == 1:
         parts = min(threads, ceil_div(n, tile[1]))
         plan = _Dots._make((*sizes, *strides, accumulate, *blocks, parts, 1))
-        return Launch(_dots, dtype, parts, plan, tile=tile)
+        return Kernel(_dots, dtype, parts, plan, tile=tile)
     along_rows = strides[3] == 1
     layout = (n, 1) if along_rows else (1, m)
     plan = _Dots._make((*sizes, *strides[:2], *layout, False, *blocks, 1, k_parts))
-    launch = Launch(_dots, dtype, k_parts, plan, tile=tile)
+    kernel = Kernel(_dots, dtype, k_parts, plan, tile=tile)
 
-    def in_parts(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
+    def in_parts(code: Code, a: View, b: View, c: View) -> None:
         c = c if along_rows else c.T
-        results = _results.array((k_parts, *c.shape), dtype)
-        launch(a, b, results)
-        if not accumulate:
-            c.fill(0)
-        elementwise.apply(identity, results, sums=c)
+        kernel(code, a, b, results := code.temporary((k_parts, *c.shape)))
+        elementwise.add_up(code, results, c, accumulate)
 
     return in_parts

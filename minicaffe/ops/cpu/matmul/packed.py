@@ -6,30 +6,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaffe.ops.cpu.jit.compiler import Launch
+from minicaffe.ops.cpu.jit.kernel import Kernel
+from minicaffe.ops.cpu.jit.partition import (
+    ceil_div,
+    divide,
+    task_ranges,
+)
 from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
     Real,
     Variable,
+    context,
     either,
-    lanes_of,
     loop,
-    now,
     splat,
     when,
 )
+from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.cpu.matmul.tile import (
     BLOCK,
     WIDTH,
-    ceil_div,
     each_width,
     multiply,
     panels,
-    task_ranges,
     tile_rows,
 )
-from minicaffe.ops.cpu.team import divide
 from minicaffe.ops.formula import maximum, minimum
 
 
@@ -58,7 +60,7 @@ def _tiled(
     A block of b, `depth` rows by `span` vectors, is packed into panels once and then serves
     every row of a, which is read where it lies.
     """
-    lanes, rows = now.lanes, tile_rows()
+    lanes, rows = context.lanes, tile_rows()
     row_tiles, (first, last), batches = task_ranges(
         task,
         (p.m_parts, ceil_div(p.m, rows)),
@@ -128,7 +130,7 @@ def tiled(
     accumulate: bool = False,
     batch: int = 1,
     groups: int = 1,
-) -> Launch:
+) -> Kernel:
     """Plan a product of (m, n, k). Call the result with (a, b, c, bias, lowest value)."""
     (m, n, k), lanes = sizes, lanes_of(dtype)
     # With few rows, the time goes in reading b, which is fastest along long stretches of its rows.
@@ -142,4 +144,4 @@ def tiled(
     moved = (batch > 1) * batch * (m + k) * n / lanes
     parts = divide((ceil_div(m, lanes // 2), ceil_div(n, lanes), batch), cycles, moved)
     plan = _Tiled(batch, groups, m, n, k, *row_strides, accumulate, depth, span, *parts)
-    return Launch(_tiled, dtype, prod(parts), plan, scratch=depth * span * lanes)
+    return Kernel(_tiled, dtype, prod(parts), plan, scratch=depth * span * lanes)

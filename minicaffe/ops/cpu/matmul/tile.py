@@ -8,15 +8,15 @@ panel, which is packed so that they follow one another.
 
 from collections.abc import Iterator, Sequence
 
+from minicaffe.ops.cpu.jit.partition import ceil_div, share
 from minicaffe.ops.cpu.jit.simd import (
     Int,
     Pointer,
     Variable,
     Vector,
+    context,
     fma,
     loop,
-    now,
-    share,
     splat,
     when,
 )
@@ -25,25 +25,8 @@ WIDTH = 3  # vectors in a full panel
 BLOCK = 96 * 1024  # elements that stay in a core's second-level cache
 
 
-def ceil_div(count: Int, unit: Int) -> Int:
-    return (count + unit - 1) // unit
-
-
-def round_up(count: Int, unit: Int) -> Int:
-    return ceil_div(count, unit) * unit
-
-
 def tile_rows() -> int:
-    return now.lanes // 2
-
-
-def task_ranges(task: Int, *axes: tuple[Int, Int]) -> list[tuple[Int, Int]]:
-    """A task's start and stop along each axis, given as (parts, length)."""
-    ranges = []
-    for parts, length in reversed(axes):
-        ranges.append(share(task % parts, parts, length))
-        task = task // parts
-    return ranges[::-1]
+    return context.lanes // 2
 
 
 def panels(start: Int, stop: Int) -> Iterator[tuple[Int, Int]]:
@@ -67,7 +50,7 @@ def multiply(
     """tile[r][v] = Σ rows[r][offset]·panel[v], over the (offset, panel) pairs of a `loop`."""
     sums = [[Variable(splat(0)) for _ in range(width)] for _ in rows]
     for offset, panel in terms:
-        columns = [panel.load(v * now.lanes) for v in range(width)]
+        columns = [panel.load(v * context.lanes) for v in range(width)]
         for row, totals in zip(rows, sums, strict=True):
             factor = splat(row[offset])
             for column, total in zip(columns, totals, strict=True):
@@ -78,4 +61,4 @@ def multiply(
 def store_tile(tile: list[list[Vector]], out: Pointer, add: bool = False) -> None:
     """Write a tile's rows one after another."""
     for i, value in enumerate(value for row in tile for value in row):
-        (out.add if add else out.store)(i * now.lanes, value)
+        (out.add if add else out.store)(i * context.lanes, value)

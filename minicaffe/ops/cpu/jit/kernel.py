@@ -1,0 +1,102 @@
+"""Kernels: functions in the terms of `simd`, which run once for each task of a command."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+from minicaffe.ops.array import Slot
+from minicaffe.ops.cpu.jit.compiler import function_address
+from minicaffe.ops.cpu.jit.simd import I64, Pointer, Value, context
+from minicaffe.ops.cpu.jit.target import lanes_of
+from minicaffe.ops.view import View
+from minicaffe.system import address_of
+
+Body: TypeAlias = Callable[..., None]
+Argument: TypeAlias = View | Slot | float | None
+Fixed: TypeAlias = np.ndarray | tuple[int, ...]
+Kind: TypeAlias = np.dtype | type | None
+"""How an argument is compiled: as a pointer to a dtype, `float`, a NamedTuple class, or None."""
+
+_ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "int64": I64}
+_PAGE = 4096
+
+
+class Commands(Protocol):
+    def launch(self, kernel: "Kernel", *arguments: Argument) -> None: ...
+
+
+Plan: TypeAlias = Callable[..., None]
+"""`plan(code, *arguments)` adds the commands of one operation. A Kernel is the simplest."""
+
+
+class Kernel:
+    """A kernel with everything fixed but its leading arguments.
+
+    `body(task, scratch, *arguments, *fixed, **constants)` is called once for each of `tasks`, on
+    any thread. `scratch` points to that many elements of the thread's own. Arguments are views,
+    numbers, slots or None; `fixed` ones are tables, or NamedTuples of whole numbers. New constants
+    compile a new variant of the body, and so do arguments of new kinds; new values do not.
+    """
+
+    def __init__(
+        self,
+        body: Body,
+        dtype: np.dtype,
+        tasks: int,
+        *fixed: Fixed,
+        scratch: int = 0,
+        **constants: object,
+    ) -> None:
+        self.tasks, self.fixed = tasks, fixed
+        self.scratch_bytes = -(-scratch * dtype.itemsize // _PAGE) * _PAGE
+        self.words: list[int] = []
+        for each in fixed:
+            self.words += each if isinstance(each, tuple) else (address_of(each),)
+        kinds = tuple([type(each) if isinstance(each, tuple) else each.dtype for each in fixed])
+        self._variant = body, dtype, tuple(constants.items()), kinds
+        self._addresses: dict[tuple[Kind, ...], int] = {}
+
+    def __call__(self, code: Commands, *arguments: Argument) -> None:
+        code.launch(self, *arguments)
+
+    def address(self, kinds: tuple[Kind, ...]) -> int:
+        """Its machine code, for leading arguments of these kinds."""
+        if kinds not in self._addresses:
+            self._addresses[kinds] = _compiled(*self._variant, kinds)
+        return self._addresses[kinds]
+
+
+@cache
+def _compiled(
+    body: Body,
+    dtype: np.dtype,
+    constants: tuple[tuple[str, object], ...],
+    fixed: tuple[Kind, ...],
+    leading: tuple[Kind, ...],
+) -> int:
+    def write(arguments: Value, task: Value, scratch: Value) -> None:
+        context.real, context.lanes = _ELEMENTS[dtype.name], lanes_of(dtype)
+        words, stand_ins = Pointer.at(arguments, I64), []
+        for kind in leading + fixed:
+            stand_in, length = _stand_in(kind, words)
+            stand_ins.append(stand_in)
+            words += length
+        body(task, Pointer.at(scratch, context.real), *stand_ins, **dict(constants))
+
+    variant = body.__module__, dtype, constants, fixed, leading
+    return function_address(body.__name__.strip("_"), variant, 3, write)
+
+
+def _stand_in(kind: Kind, words: Pointer) -> tuple[object, int]:
+    """What the body is handed for an argument, and the words that the argument takes up."""
+    if kind is None:
+        return None, 0
+    if isinstance(kind, np.dtype):
+        return Pointer.at(words[0], _ELEMENTS[kind.name]), 1
+    if kind is float:
+        return words.to(ir.DoubleType())[0].narrowed(), 1
+    count = len(vars(kind)["_fields"])
+    return kind(*[words[i] for i in range(count)]), count

@@ -1,0 +1,97 @@
+"""The product as sums of rows of its right factor, for a left factor that is mostly zero."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from minicaffe.ops.array import Shape
+from minicaffe.ops.cpu.jit.kernel import Kernel
+from minicaffe.ops.cpu.jit.partition import (
+    ceil_div,
+    share,
+    threads_for,
+)
+from minicaffe.ops.cpu.jit.simd import (
+    I64,
+    Int,
+    Pointer,
+    Variable,
+    context,
+    fma,
+    fold,
+    loop,
+    splat,
+    vectors,
+    when,
+)
+from minicaffe.ops.formula import add, minimum, where
+
+
+class _Rows(NamedTuple):
+    m: int
+    n: int
+    k: int
+    a_row: int
+    a_column: int
+    b_row: int
+    c_row: int
+    accumulate: int
+    parts: int
+
+
+def _add_rows(task: Int, kept: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _Rows) -> None:
+    """Row i of c sums rows of b, four at a time, skipping those whose factor in a is 0.
+
+    This wins for a single row, for products too small to repay packing, and for
+    the mostly zero gradients that hinges leave.
+    """
+    first, last = share(task, p.parts, ceil_div(p.n, context.lanes))
+    stop, numbers = minimum(last * context.lanes, p.n), Pointer(kept.raw, I64)
+    for i in loop(p.m):
+        factors, found = a + i * p.a_row, Variable(task * 0)
+        for k in loop(p.k):
+            numbers[found.get()] = k
+            found.set(found.get() + (factors[k * p.a_column] != 0))
+        for start in loop(first * context.lanes, stop, 4096):
+            count, out = minimum(stop - start, 4096), c + i * p.c_row + start
+            with when(p.accumulate == 0):
+                out.fill(count)
+            for at in loop(0, found.get(), 4):
+                picks = [numbers[minimum(at + r, found.get() - 1)] for r in range(4)]
+                scales = [
+                    factors[k * p.a_column] * (at + r < found.get()) for r, k in enumerate(picks)
+                ]
+                for j, used in vectors(count):
+                    total = out.load(j, used)
+                    for k, scale in zip(picks, scales, strict=True):
+                        total = fma(scale, b.load(k * p.b_row + start + j, used), total)
+                    out.store(j, total, used)
+
+
+def plan_rows(dtype: np.dtype, sizes: Shape, strides: Shape, accumulate: bool) -> Kernel:
+    """For (m, n, k). The strides are of a's two axes, b's rows and c's rows."""
+    m, n, k = sizes
+    parts = min(threads_for(m * n * k / 32), ceil_div(n, 256))
+    rows = _Rows._make((*sizes, *strides, accumulate, parts))
+    return Kernel(_add_rows, dtype, parts, rows, scratch=2 * k + 2)
+
+
+class _Count(NamedTuple):
+    rows: int
+    length: int
+    step: int
+    most: int
+
+
+def _is_sparse(task: Int, _: Pointer, a: Pointer, flags: Pointer, p: _Count) -> None:
+    found = Variable(splat(0))
+    for row in loop(p.rows):
+        for i, used in vectors(p.length):
+            found.set(found.get() + where(a.load(row * p.step + i, used) != 0, 1.0, 0.0))
+    is_sparse = fold(found.get(), add) < p.most
+    flags[0], flags[1] = is_sparse, ~is_sparse
+
+
+def plan_count(dtype: np.dtype, rows: int, length: int, step: int, most: int) -> Kernel:
+    """Sets two flags: that fewer than `most` numbers in some rows are not 0, and the opposite."""
+    return Kernel(_is_sparse, dtype, 1, _Count(rows, length, step, most))
