@@ -103,21 +103,26 @@ def _check_nets(param: Message) -> None:
     _require(param.test_interval or not count, "test_iter needs a test_interval above 0")
 
 
-def build_nets(param: Message, context: Context, edit: Edit | None) -> list[Net]:
+def build_nets(param: Message, context: Context, edit: Edit | None, fused: bool) -> list[Net]:
     """The training net, then the test nets, which only the first worker has."""
     field = next(field for field in TRAIN_NET_FIELDS if param.HasField(field))
-    nets = [_build(getattr(param, field), TRAIN, param.train_state, context, edit)]
+    nets = [_build(getattr(param, field), TRAIN, param.train_state, context, edit, fused)]
     sources = [*param.test_net_param, *param.test_net]
     sources += [getattr(param, field)] * (len(param.test_iter) - len(sources))
     for index, source in enumerate(sources if context.rank == 0 else ()):
         state = param.test_state[index] if param.test_state else pb.NetState()
         alone = replace(context, world=1)
-        nets.append(_build(source, TEST, state, alone, edit))
+        nets.append(_build(source, TEST, state, alone, edit, fused))
     return nets
 
 
 def _build(
-    source: str | Message, phase: int, given: Message, context: Context, edit: Edit | None
+    source: str | Message,
+    phase: int,
+    given: Message,
+    context: Context,
+    edit: Edit | None,
+    fused: bool,
 ) -> Net:
     if isinstance(source, str):
         source = files.resolve(source, context.source.parent if context.source else None)
@@ -129,7 +134,7 @@ def _build(
     definition.state.CopyFrom(state)
     if edit:
         edit(definition)
-    return Net(definition, state.phase, state.level, context=context)
+    return Net(definition, state.phase, state.level, context=context, fused=fused)
 
 
 def snapshot_prefix(param: Message, source: Path | None) -> str:

@@ -59,6 +59,7 @@ class Solver:
         edit: settings.Edit | None = None,
         source: Path | None = None,
         workers: Workers | None = None,
+        fused: bool = True,
     ) -> None:
         self.param = param = read_solver(solver_file, type_problem=type_problem)
         self.source = source = source or source_path(solver_file)
@@ -78,7 +79,7 @@ class Solver:
             context.rank, context.world = workers.rank, workers.world
         if param.random_seed >= 0:
             context.random.seed(param.random_seed + context.rank)
-        self.net, *self.test_nets = settings.build_nets(param, context, edit)
+        self.net, *self.test_nets = settings.build_nets(param, context, edit, fused)
         for path in filter(None, ",".join(param.weights).split(",")):
             self._load_weights(resolve(path.strip(), source.parent if source else None))
         self.updater = Updater(self.net, param)
