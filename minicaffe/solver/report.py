@@ -60,9 +60,10 @@ def log_outputs(log: logging.Logger, kind: str, net: Net, values: Outputs) -> No
 
 def log_magnitudes(net: Net, due: Callable[[], bool]) -> None:
     """`debug_info`: log the mean magnitude of each blob as it is computed, while `due()`."""
+    steps = net.steps  # A hook that held the net would keep it alive.
 
     def log(direction: str, index: int) -> None:
-        step, forward = net.steps[index], direction == "Forward"
+        step, forward = steps[index], direction == "Forward"
         if not (due() and (forward or step.runs_backward)):
             return
         sent = [b for b, wanted in zip(step.bottom, step.propagate_down, strict=True) if wanted]

@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 
+import minicaffe
 from minicaffe import get_solver, register_layer
+from minicaffe.errors import DataError, NetError
 from minicaffe.layers import registry
 from minicaffe.layers.activation.relu import ReLU
 from minicaffe.layers.base import OpsLayer
 from minicaffe.layers.pointwise import Pointwise
-from tests.net.nets import build, dense, layer
+from minicaffe.ops import Slot
+from tests.net.nets import INPUT, build, dense, layer, squares
 
 PASSES = 12
 
@@ -168,3 +171,148 @@ def test_a_relu_takes_its_mask_from_the_blob_as_it_was_edited():
         net.blobs["h"].data[:, 0] = 0
         net.forward(start="sum")
         assert net.backward()["x"].tolist() == [[0, 1, 1, 1]] * 3
+
+
+def runs(net):
+    """How often each program of the forward pass has run."""
+    return [each.program.runs for each in net.passes.get("forward", 0, len(net.steps)).stretches]
+
+
+def traced_gain(register):
+    @register
+    class Gain(Pointwise):
+        traced = True
+        formula = staticmethod(lambda x, gain: x * gain)
+        gain = 1.0
+
+        def operands(self, bottom):
+            return (self.gain,)
+
+    net = build(layer("g", "Mine", "x", "y"))
+    net.blobs["x"].data = 1
+    return net, net.layers[1]
+
+
+def test_a_traced_layer_is_traced_again_when_an_attribute_is_set(register):
+    net, mine = traced_gain(register)
+    for turn in range(PASSES):
+        mine.gain = turn
+        assert [net.forward()["y"][0, 0] for _ in range(PASSES)] == [turn] * PASSES
+        assert runs(net) == [PASSES]
+
+
+def test_a_slot_is_read_on_every_run_of_one_program(register):
+    net, mine = traced_gain(register)
+    mine.gain = Slot()
+    for turn in range(PASSES):
+        mine.gain.value = turn
+        assert net.forward()["y"][0, 0] == turn
+    assert runs(net) == [PASSES]
+
+
+def test_a_traced_layer_can_follow_the_solvers_iteration(register):
+    _, mine = traced_gain(register)
+    type(mine).operands = lambda self, bottom: (self.context.iteration,)
+    solver = solver_of(
+        SUM.replace('bottom: "x"', 'bottom: "y"').replace(
+            "\n", "\n" + layer("g", "Mine", "x", "y"), 1
+        )
+    )
+    assert moves(solver) == [0.25 * turn for turn in range(PASSES)]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, bottom, top: top[0].value.__setitem__(..., 2 * bottom[0].value),
+        lambda self, bottom, top: np.exp(bottom[0].value),
+        lambda self, bottom, top: bottom[0].data,
+        lambda self, bottom, top: self.ops.copy(np.ones(4), top[0].value),
+    ],
+)
+def test_numpy_in_a_traced_layer_is_refused_at_once(register, forward):
+    register(type("Mine", (Pointwise,), {"traced": True, "forward": forward}))
+    with pytest.raises(NetError, match=r'layer "g".*traced layer'):
+        build(layer("g", "Mine", "x", "y")).forward()
+
+
+def test_a_replaced_parameter_is_used_and_a_wrong_one_refused():
+    net, other = (build(dense("fc", "x")) for _ in range(2))
+    for _ in range(PASSES):
+        net.forward()
+    other.params["fc"][0].data = 0
+    net.params["fc"][0] = other.params["fc"][0]
+    assert (net.forward()["fc"] == net.params["fc"][1].data).all()
+    with pytest.raises(NetError, match=r"\.data\[\.\.\.\] = values"):
+        net.params["fc"][0] = np.zeros((4, 4))
+    net.params["fc"][0] = other.params["fc"][1]
+    with pytest.raises(NetError, match=r'layer "fc".*shapes 4x4, 4, and now have 4, 4'):
+        net.forward()
+
+
+def test_backward_after_a_reshape_asks_for_a_forward_pass():
+    net = build(dense("fc", "x") + squares("fc"))
+    both_ways(net)
+    net.blobs["x"].reshape(9, 4)
+    with pytest.raises(NetError, match=r'"x" \(9x4\) has changed shape.*run forward'):
+        net.backward()
+    both_ways(net)
+
+
+def test_looks_dropout_and_other_nets_leave_a_solvers_program_in_place(tmp_path):
+    np.savez(tmp_path / "rows.npz", x=np.ones((40, 2), np.float32))
+    source = f'hdf5_data_param {{ source: "{tmp_path.as_posix()}/rows.npz" batch_size: 4 }}'
+    text = layer("data", "HDF5Data", "", "x", source) + dense("fc", "x")
+    solvers = [
+        solver_of(
+            text + layer("d", "Dropout", "fc", "fc") + squares("fc", more="loss_weight: 0.01")
+        )
+        for _ in range(2)
+    ]
+    for turn in range(PASSES):
+        for solver in solvers:
+            solver.param.weight_decay = 0.01 * (turn + 1)
+            solver.step(1)
+            assert solver.net.blobs["x"].data.all()
+            solver.net.clear_param_diffs()
+            solver.net.forward(end="fc")
+    for solver in solvers:
+        (stretch,) = solver._iteration.stretches
+        assert stretch.program.runs == PASSES
+
+
+def test_a_step_that_meets_a_bad_label_leaves_the_diffs_cleared():
+    text = INPUT + 'input: "y" input_shape { dim: 3 } ' + dense("fc", "x")
+    solver = solver_of(text + layer("loss", "SoftmaxWithLoss", "fc y", "loss"))
+    solver.net.blobs["x"].data = 1
+    solver.step(PASSES)
+    solver.net.blobs["y"].data = 9
+    with pytest.raises(DataError, match="label 9"):
+        solver.step(1)
+    assert not solver.net.params["fc"][0].diff.any()
+
+
+def test_a_settled_net_follows_the_thread_count():
+    net, before = build(dense("fc", "x")), minicaffe.get_num_threads()
+    for _ in range(PASSES):
+        net.forward()
+    try:
+        minicaffe.set_num_threads(before + 1)
+        net.forward()
+        assert runs(net) == [1]
+    finally:
+        minicaffe.set_num_threads(before)
+
+
+def test_a_batch_is_the_same_whether_or_not_a_view_of_it_is_held():
+    text = "memory_data_param { batch_size: 2 channels: 1 height: 1 width: 1 }"
+    for hold in (False, True):
+        net, data = (
+            minicaffe.Net(layer("m", "MemoryData", "", "x y", text)),
+            np.ones((2, 1, 1, 1), "f4"),
+        )
+        view = net.blobs["x"].data if hold else None
+        net.set_input_arrays(data, data)
+        net.run_forward()
+        data *= 5
+        assert (net.blobs["x"].data == 1).all() and (view is None or (view == 1).all())
