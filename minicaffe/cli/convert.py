@@ -143,7 +143,7 @@ def _upgrade(args: argparse.Namespace) -> None:
     Example:
         minicaffe convert upgrade old.caffemodel new.caffemodel
     """
-    from minicaffe.data.upgrade import upgrade_file
+    from minicaffe.schema.upgrade_file import upgrade_file
 
     kind = upgrade_file(args.source, args.output, args.overwrite)
     say(f"Wrote the {kind} to {args.output}")

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from minicaffe import files
-from minicaffe.data.images import resize
+from minicaffe.data.resize import resize
 from minicaffe.errors import DataError, FormatError, format_shape
 from minicaffe.ops import Shape
 from minicaffe.schema import Message, read_blob

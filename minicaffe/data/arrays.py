@@ -1,4 +1,4 @@
-"""Named arrays in HDF5 and .npz files, read as one table of float32 rows."""
+"""Arrays in HDF5, .npz and .npy files, and several of them as one table of float32 rows."""
 
 import zipfile
 import zlib
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,19 +23,22 @@ from minicaffe.errors import (
 )
 from minicaffe.system import aligned_zeros, memory_limit
 
+if TYPE_CHECKING:
+    import h5py
+
 _PIECE_BYTES = 2**24  # read at a time, so that converting takes little memory
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError, OverflowError)
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, TokenError)
 
 
 def array_file_kind(path: files.PathLike) -> str | None:
-    """Recognise "npz" and "hdf5" by content. Anything else is None."""
+    """Recognise "npy", "npz" and "hdf5" by content. Anything else is None."""
     with files.reading(path, "data file"), open(path, "rb") as file:
         start = file.read(2056)
     if start.startswith(b"PK\x03\x04"):
         return "npz"
     if start.startswith(b"\x93NUMPY"):
-        raise FormatError(f'"{path}" holds one unnamed array; save named ones with numpy.savez.')
+        return "npy"
     # MATLAB puts a header of its own in front.
     is_hdf5 = any(start.startswith(b"\x89HDF", offset) for offset in (0, 512, 1024, 2048))
     return "hdf5" if is_hdf5 else None
@@ -82,21 +85,33 @@ class _Npz:
 
 
 class ArrayFile:
-    """A file of either kind. It is open only while it is being read."""
+    """A file of any of the three kinds. It is open only while it is being read.
 
-    def __init__(self, path: files.PathLike) -> None:
+    The one array of an .npy file goes by the name `unnamed`. Without that, such a file is refused.
+    """
+
+    def __init__(self, path: files.PathLike, unnamed: str | None = None) -> None:
         self.path = Path(path).absolute()  # The working directory may change during a run.
         self.name = str(path)
         self._kind = array_file_kind(path)
+        self._unnamed = unnamed or ""
         self._npz: _Npz | None = None
         if self._kind is None:
-            raise FormatError(f'Expected HDF5 or .npz data in "{path}", but it is neither.')
+            raise FormatError(
+                f'"{path}" is not a file of arrays; write one with h5py or numpy.savez.'
+            )
+        if self._kind == "npy" and unnamed is None:
+            raise FormatError(
+                f'"{path}" holds one unnamed array; save named ones with numpy.savez.'
+            )
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
+    def opened(self) -> Iterator["dict[str, np.ndarray] | _Npz | h5py.File"]:
         """A mapping from names to things that can be sliced like arrays."""
         try:
-            if self._kind == "npz":
+            if self._kind == "npy":
+                yield {self._unnamed: np.lib.format.open_memmap(self.path, "r")}
+            elif self._kind == "npz":
                 self._npz = self._npz or _Npz(self.path)
                 yield self._npz
             else:
@@ -113,6 +128,11 @@ class ArrayFile:
     def names(self) -> list[str]:
         with self.opened() as arrays:
             return list(map(str, arrays))
+
+    def read_all(self) -> dict[str, np.ndarray]:
+        """Every array, whole. Those that NumPy stored plainly are mapped, not read."""
+        with self.opened() as arrays:
+            return {name: np.asarray(arrays[name]) for name in arrays}
 
     def describe(self, names: Sequence[str]) -> list[tuple[tuple[int, ...], np.dtype]]:
         """The shape and type of each named array, which must hold rows of numbers."""
@@ -172,7 +192,8 @@ class Table:
         """How many rows of the widest array the first file compresses together."""
         _, name = max(zip(map(prod, self.shapes), self.names, strict=True))
         with self.files[0].opened() as arrays:
-            return arrays[name].chunks[0] if getattr(arrays[name], "compression", None) else 1
+            array = arrays[name]
+            return 1 if isinstance(array, np.ndarray) or not array.compression else array.chunks[0]
 
     def allocate(self, rows: int) -> list[np.ndarray]:
         shapes = [(rows, *shape) for shape in self.shapes]

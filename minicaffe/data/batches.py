@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from minicaffe.data.database import Database
-from minicaffe.data.images import resize
 from minicaffe.data.lists import ImageList
 from minicaffe.data.prefetch import Pool
+from minicaffe.data.resize import resize
 from minicaffe.data.streams import Draws, Order
 from minicaffe.data.transform import Transform, batch_array
 from minicaffe.errors import NetError

@@ -17,9 +17,9 @@ from minicaffe.data.hdf5_writer import write_hdf5
 from minicaffe.data.images import decode_image, encode_image
 from minicaffe.data.lmdb_file import Lmdb
 from minicaffe.data.stores import LevelDb, backend_of
-from minicaffe.data.upgrade import legacy_blob
 from minicaffe.errors import DataError, FileError, format_shape
 from minicaffe.random import Random
+from minicaffe.schema.blobs import legacy_blob
 
 T = TypeVar("T")
 Advance = Callable[[int], object]  # told how many more records are done

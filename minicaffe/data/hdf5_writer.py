@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from minicaffe import files
 from minicaffe.data.arrays import array_file_kind
 from minicaffe.errors import DataError, FileError, format_shape
+
+if TYPE_CHECKING:
+    import h5py
+    from _typeshed import ReadableBuffer
 
 Rows = Mapping[str, np.ndarray]
 
@@ -24,7 +28,7 @@ class _QuietFile(io.FileIO):
 
     failure: OSError | None = None
 
-    def write(self, data: Any) -> int:
+    def write(self, data: "ReadableBuffer") -> int:
         rest = memoryview(data).cast("B")
         size = len(rest)
         try:
@@ -61,7 +65,7 @@ def _appending(path: Path, new: bool) -> Iterator[Callable[[Rows], None]]:
         stream.check()
 
 
-def _extend(file: Any, name: str, array: np.ndarray) -> None:
+def _extend(file: "h5py.File", name: str, array: np.ndarray) -> None:
     shape = array.shape[1:]
     if not array.ndim or not prod(shape):
         raise DataError(f'"{name}" is {format_shape(array.shape)}, which has no rows of values')

@@ -1,17 +1,19 @@
-"""Images as OpenCV reads and resizes them: uint8 arrays (H, W, C), in BGR order."""
+"""Images as OpenCV reads them: uint8 arrays (H, W, C), in BGR order."""
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from minicaffe import files
-from minicaffe.errors import DataError, FormatError, LimitError, format_shape
-from minicaffe.schema.limits import MAX_COUNT
+from minicaffe.errors import FormatError, LimitError
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 # Pillow knows more, but some of those run other programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000")
 _EXIF_ORIENTATION = 0x0112
 
 
@@ -22,7 +24,9 @@ def read_image(path: files.PathLike, color: bool | None = True) -> np.ndarray:
     return decode_image(data, color, f'"{path}"')
 
 
-def decode_image(data: Any, color: bool | None = True, name: str = "the image") -> np.ndarray:
+def decode_image(
+    data: bytes | memoryview, color: bool | None = True, name: str = "the image"
+) -> np.ndarray:
     """Decode to 3 channels, or with `color=False` to 1, turned upright as its EXIF data says.
 
     `color=None` keeps the image as it is stored: 1 channel, 3, or 4 with alpha, and not turned.
@@ -30,7 +34,7 @@ def decode_image(data: Any, color: bool | None = True, name: str = "the image") 
     from PIL import Image, ImageOps
 
     try:
-        image: Any = Image.open(io.BytesIO(data), formats=_FORMATS)
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
         kind = image.format
         if color is False:
             image.draft("L", None)  # A JPEG's grey is its luma plane.
@@ -41,7 +45,7 @@ def decode_image(data: Any, color: bool | None = True, name: str = "the image") 
     except Image.DecompressionBombError as error:
         raise LimitError(f"Cannot decode {name}: {error}") from error
     except Image.UnidentifiedImageError as error:
-        raise FormatError(f"Cannot decode {name}: it is none of {', '.join(_FORMATS)}.") from error
+        raise FormatError(f"Cannot decode {name}: it is none of {', '.join(FORMATS)}.") from error
     except MemoryError:
         raise
     except Exception as error:  # Pillow reports damage under many classes.
@@ -51,7 +55,7 @@ def decode_image(data: Any, color: bool | None = True, name: str = "the image") 
     return _grey(pixels, kind) if color is False and pixels.shape[2] > 1 else pixels
 
 
-def _pixels(image: Any, color: bool | None) -> np.ndarray:
+def _pixels(image: "Image.Image", color: bool | None) -> np.ndarray:
     from PIL import Image
 
     if image.mode.startswith("I"):  # 16-bit grey keeps its high byte
@@ -77,7 +81,7 @@ def _pixels(image: Any, color: bool | None) -> np.ndarray:
     return pixels[..., : None if color is None else 3].copy()
 
 
-def _grey(pixels: np.ndarray, kind: str) -> np.ndarray:
+def _grey(pixels: np.ndarray, kind: str | None) -> np.ndarray:
     """OpenCV leaves a PNG's grey to libpng, which truncates, and rounds the others itself."""
     if kind == "PNG":
         grey = pixels @ np.array([3737, 19234, 9797], np.int32) >> 15
@@ -91,27 +95,9 @@ def encode_image(image: np.ndarray, extension: str) -> bytes:
     from PIL import Image
 
     kind = Image.registered_extensions().get(f".{extension.lower().lstrip('.')}")
-    if kind not in _FORMATS:
+    if kind not in FORMATS:
         raise FormatError(f'Cannot encode images as "{extension}"; choose png or jpg.')
     stream = io.BytesIO()
     pixels = image[..., 0] if image.shape[2] == 1 else image[..., ::-1]
     Image.fromarray(pixels).save(stream, kind, quality=95)
     return stream.getvalue()
-
-
-def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """OpenCV's bilinear resize of (H, W) or (H, W, C) bytes, bit for bit: no antialiasing."""
-    if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
-        raise DataError(
-            f"Expected an 8-bit image to resize, found {format_shape(image.shape)} {image.dtype}."
-        )
-    if min(height, width) < 1 or height * width * image[0, 0].size > MAX_COUNT:
-        raise DataError(f"Cannot resize an image to {height}x{width}.")
-    if image.shape[:2] == (height, width):
-        return image
-    from minicaffe.data.kernels.resize import resize_bilinear
-
-    out = np.empty((height, width, *image.shape[2:]), np.uint8)
-    rows = np.ascontiguousarray(image).reshape(len(image), -1)
-    resize_bilinear(rows, image[0, 0].size, out.reshape(height, -1))
-    return out

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from minicaffe import files
 from minicaffe.data.lmdb_file import Items, Lmdb
 from minicaffe.errors import FileError, FormatError, import_extra
+
+if TYPE_CHECKING:
+    import plyvel
 
 
 class LevelDb:
@@ -23,7 +26,7 @@ class LevelDb:
         self._name = name
         self._bookmark = (0, b"")  # a record's index and its key
         private = tempfile.mkdtemp(prefix="minicaffe-")
-        handles: list[Any] = []
+        handles: list[plyvel.DB] = []
         weakref.finalize(self, _discard, handles, private, os.getpid())
         with self._explained():
             numbers = {file: int(file.stem) for file in folder.iterdir() if file.stem.isdecimal()}
@@ -70,7 +73,7 @@ class LevelDb:
             raise OSError(str(error)) from error
 
 
-def _discard(handles: list[Any], private: str, owner: int) -> None:
+def _discard(handles: "list[plyvel.DB]", private: str, owner: int) -> None:
     if os.getpid() == owner:
         for handle in handles:
             handle.close()

@@ -10,8 +10,9 @@ import numpy as np
 
 from minicaffe import files
 from minicaffe.data.batches import Batch, Share, decoders
-from minicaffe.data.images import decode_image, resize
+from minicaffe.data.images import decode_image
 from minicaffe.data.lists import Finder, numbered_lines
+from minicaffe.data.resize import resize
 from minicaffe.data.streams import Draws
 from minicaffe.data.transform import Transform, batch_array
 from minicaffe.errors import DataError, FormatError, MinicaffeError

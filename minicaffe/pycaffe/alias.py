@@ -1,13 +1,13 @@
 """Making a plain `import caffe` give minicaffe's pycaffe."""
 
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from minicaffe.pycaffe.process import start_log
 
@@ -21,7 +21,9 @@ def _target(name: str) -> str | None:
 class _Alias(MetaPathFinder, Loader):
     """Answers before `sys.path` is searched, so an old Caffe's folder there does no harm."""
 
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         ours = _target(fullname)
         return ModuleSpec(fullname, self) if ours and find_spec(ours) else None
 

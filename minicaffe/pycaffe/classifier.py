@@ -1,11 +1,11 @@
 """`caffe.Classifier`: a net that takes whole images."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from minicaffe.errors import NetError
+from minicaffe.files import PathLike
 from minicaffe.net import TEST, Net
 from minicaffe.pycaffe import io
 
@@ -13,7 +13,9 @@ from minicaffe.pycaffe import io
 class ImageModel(Net):
     """A deploy net, with a `transformer` that prepares (H, W, K) images for its first input."""
 
-    def __init__(self, model_file: Any, pretrained_file: Any, **preprocessing: Any) -> None:
+    def __init__(
+        self, model_file: PathLike, pretrained_file: PathLike | None, **preprocessing: object
+    ) -> None:
         super().__init__(model_file, TEST, weights=pretrained_file)
         if not self.inputs:
             raise NetError(f"{model_file} has no Input layer; use the model's deploy file")
@@ -40,8 +42,8 @@ class Classifier(ImageModel):
 
     def __init__(
         self,
-        model_file: Any,
-        pretrained_file: Any,
+        model_file: PathLike,
+        pretrained_file: PathLike | None,
         image_dims: Sequence[int] | None = None,
         mean: np.ndarray | None = None,
         input_scale: float | None = None,
@@ -56,9 +58,10 @@ class Classifier(ImageModel):
             raw_scale=raw_scale,
             channel_swap=channel_swap,
         )
-        self.crop_dims: Any = np.array(self.blobs[self.inputs[0]].shape[2:])
-        given = image_dims is not None and len(image_dims)
-        self.image_dims: Any = image_dims if given else self.crop_dims
+        self.crop_dims = np.array(self.blobs[self.inputs[0]].shape[2:])
+        self.image_dims = (
+            self.crop_dims if image_dims is None or not len(image_dims) else image_dims
+        )
 
     def predict(self, inputs: Iterable[np.ndarray], oversample: bool = True) -> np.ndarray:
         """The first output for each image: the mean over ten crops, or else of the centre."""

@@ -5,7 +5,6 @@ An axis of None means that the map holds for any.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from minicaffe.errors import NetError
 from minicaffe.pycaffe.net_spec import Function, Top, layers
 from minicaffe.schema import Message, pb
 
-Map = tuple[int | None, Any, Any]
+Map = tuple[int | None, float | np.ndarray, float | np.ndarray]
 
 _IDENTITY: Map = (None, 1, 0)
 PASS_THROUGH_LAYERS = [

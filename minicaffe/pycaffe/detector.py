@@ -3,14 +3,21 @@
 import os
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
+from minicaffe.files import PathLike
 from minicaffe.pycaffe import io
 from minicaffe.pycaffe.classifier import ImageModel
 
-Detections = list[dict[str, Any]]
+Window = Sequence[float] | np.ndarray
+
+
+class Detection(TypedDict):
+    window: Window
+    prediction: np.ndarray
+    filename: PathLike
 
 
 class Detector(ImageModel):
@@ -22,8 +29,8 @@ class Detector(ImageModel):
 
     def __init__(
         self,
-        model_file: Any,
-        pretrained_file: Any,
+        model_file: PathLike,
+        pretrained_file: PathLike | None,
         mean: np.ndarray | None = None,
         input_scale: float | None = None,
         raw_scale: float | None = None,
@@ -49,12 +56,14 @@ class Detector(ImageModel):
         self.crop_dims = np.array([*shape[1:], shape[0]])
         self.crop_mean = self.transformer.deprocess(self.inputs[0], np.zeros(shape, np.float32))
 
-    def detect_windows(self, images_windows: Iterable[tuple[Any, Iterable[Any]]]) -> Detections:
+    def detect_windows(
+        self, images_windows: Iterable[tuple[PathLike, Iterable[Window]]]
+    ) -> list[Detection]:
         """Classify (file name, windows) pairs. A window is (ymin, xmin, ymax, xmax).
 
         Returns a dict for each window, with the keys "filename", "window" and "prediction".
         """
-        detections = []
+        detections: list[Detection] = []
         for filename, given in images_windows:
             image, windows = io.load_image(filename), list(given)
             scores = self._scores(self.crop(image, window) for window in windows)
@@ -64,14 +73,14 @@ class Detector(ImageModel):
             ]
         return detections
 
-    def detect_selective_search(self, image_fnames: Iterable[Any]) -> Detections:
+    def detect_selective_search(self, image_fnames: Iterable[PathLike]) -> list[Detection]:
         """Classify the windows that the package selective_search_ijcv_with_python proposes."""
         search = import_module("selective_search_ijcv_with_python")
         paths = [os.path.abspath(name) for name in image_fnames]
         windows = search.get_windows(paths, cmd="selective_search_rcnn")
         return self.detect_windows(zip(paths, windows, strict=True))
 
-    def crop(self, im: np.ndarray, window: Any) -> np.ndarray:
+    def crop(self, im: np.ndarray, window: Window) -> np.ndarray:
         """Cut a window from an (H, W, K) image. With a border, warp it to the input's size."""
         corners = np.reshape(window, (2, 2))
         if not self.context_pad:

@@ -5,11 +5,14 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from minicaffe import files
 from minicaffe.errors import FileError, MissingExtraError, format_shape, import_extra
 from minicaffe.schema import Message, pb, read_net
+
+if TYPE_CHECKING:
+    import pydot
 
 DIRECTIONS = ("TB", "BT", "LR", "RL")
 Shapes = Mapping[tuple[str, str], tuple[int, ...]]
@@ -99,7 +102,7 @@ def _edges(layers: dict[int, Message], phases: list[int]) -> list[tuple[int, str
 
 
 def to_dot(
-    caffe_net: Any,
+    caffe_net: files.PathLike | Message,
     rankdir: str = "LR",
     phase: int | None = None,
     display_lrm: bool = False,
@@ -162,7 +165,7 @@ def render(dot: str, ext: str) -> bytes:
     return done.stdout
 
 
-def write(dot: str, filename: Any) -> None:
+def write(dot: str, filename: files.PathLike | bytes) -> None:
     """Render DOT text in the format that a file's extension names."""
     path = Path(os.fsdecode(filename))
     picture = render(dot, path.suffix[1:].lower())
@@ -171,7 +174,7 @@ def write(dot: str, filename: Any) -> None:
 
 
 def draw_net(
-    caffe_net: Any,
+    caffe_net: files.PathLike | Message,
     rankdir: str,
     ext: str = "png",
     phase: int | None = None,
@@ -182,8 +185,8 @@ def draw_net(
 
 
 def draw_net_to_file(
-    caffe_net: Any,
-    filename: Any,
+    caffe_net: files.PathLike | Message,
+    filename: files.PathLike | bytes,
     rankdir: str = "LR",
     phase: int | None = None,
     display_lrm: bool = False,
@@ -193,12 +196,12 @@ def draw_net_to_file(
 
 
 def get_pydot_graph(
-    caffe_net: Any,
+    caffe_net: files.PathLike | Message,
     rankdir: str,
     label_edges: bool = True,
     phase: int | None = None,
     display_lrm: bool = False,
-) -> Any:
+) -> "pydot.Dot":
     """The graph as a `pydot.Dot`. Needs the [plot] extra."""
     pydot = import_extra("pydot", "plot", "get_pydot_graph")
     return pydot.graph_from_dot_data(to_dot(caffe_net, rankdir, phase, display_lrm, label_edges))[0]

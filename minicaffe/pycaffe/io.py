@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from io import BytesIO
-from typing import Any
+from typing import IO
 
 import numpy as np
 
+from minicaffe.data.images import FORMATS
+from minicaffe.data.resize import resize_image
 from minicaffe.errors import FileError, FormatError, format_shape
+from minicaffe.files import PathLike
 from minicaffe.pycaffe.proto import caffe_pb2
-from minicaffe.pycaffe.resize import resize_image
 from minicaffe.pycaffe.transformer import Transformer
 from minicaffe.schema import Message, array_to_blob, blob_to_array, pb
 
@@ -33,7 +35,7 @@ class ImageError(FileError, OSError):
     """An image cannot be read. Scripts that skip bad images catch IOError."""
 
 
-def load_image(filename: Any, color: bool = True) -> np.ndarray:
+def load_image(filename: PathLike | IO[bytes], color: bool = True) -> np.ndarray:
     """Read a path, URL or open file as float32 in [0, 1]: (H, W, 3) RGB, or else (H, W, 1).
 
     As in pycaffe, and unlike in the data layers, a photograph's EXIF rotation is ignored.
@@ -41,7 +43,7 @@ def load_image(filename: Any, color: bool = True) -> np.ndarray:
     from PIL import Image
 
     try:
-        with Image.open(_fetched(filename)) as image:
+        with Image.open(_fetched(filename), formats=FORMATS) as image:
             if image.mode == "F":
                 pixels = np.array(image, np.float32)
             elif image.mode.startswith("I"):
@@ -58,7 +60,7 @@ def load_image(filename: Any, color: bool = True) -> np.ndarray:
     return pixels[..., :3] if color else (pixels[..., :3] @ _LUMINANCE)[..., None]
 
 
-def _fetched(source: Any) -> Any:
+def _fetched(source: PathLike | IO[bytes]) -> PathLike | IO[bytes]:
     if not (isinstance(source, str) and source.startswith(("http://", "https://"))):
         return source
     from urllib.request import urlopen
@@ -67,7 +69,7 @@ def _fetched(source: Any) -> Any:
         return BytesIO(response.read())
 
 
-def oversample(images: Iterable[np.ndarray], crop_dims: Sequence[int]) -> np.ndarray:
+def oversample(images: Iterable[np.ndarray], crop_dims: Sequence[int] | np.ndarray) -> np.ndarray:
     """Ten crops of each (H, W, K) image: the corners and the centre, then those five mirrored."""
     crops = []
     for image in images:
@@ -78,7 +80,7 @@ def oversample(images: Iterable[np.ndarray], crop_dims: Sequence[int]) -> np.nda
     return np.array(crops, np.float32)
 
 
-def room_around(image: np.ndarray, crop_dims: Sequence[int]) -> tuple[int, int]:
+def room_around(image: np.ndarray, crop_dims: Sequence[int] | np.ndarray) -> tuple[int, int]:
     """The rows and columns of an image that a crop leaves out."""
     down, across = image.shape[0] - int(crop_dims[0]), image.shape[1] - int(crop_dims[1])
     if min(down, across) < 0:

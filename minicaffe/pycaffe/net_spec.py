@@ -8,9 +8,10 @@ text = str(n.to_proto())
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from google.protobuf.descriptor import FieldDescriptor
 
 from minicaffe.errors import NetError, suggest
 from minicaffe.schema import Message, pb
@@ -35,7 +36,7 @@ def param_name_dict() -> dict[str, str]:
 _STEMS = {**param_name_dict(), "Deconvolution": "convolution", "Im2col": "convolution"}
 
 
-def assign_proto(proto: Message, name: str, val: Any) -> None:
+def assign_proto(proto: Message, name: str, val: object) -> None:
     """Set a field from a Python value. Dicts fill messages, and lists extend repeated fields."""
     fields = proto.DESCRIPTOR.fields_by_name
     if name not in fields:
@@ -54,7 +55,7 @@ def assign_proto(proto: Message, name: str, val: Any) -> None:
             setattr(proto, name, _scalar(field, item))
 
 
-def _fill(message: Message, value: Any) -> None:
+def _fill(message: Message, value: object) -> None:
     if not isinstance(value, Mapping):
         message.MergeFrom(value)
         return
@@ -62,7 +63,7 @@ def _fill(message: Message, value: Any) -> None:
         assign_proto(message, name, item)
 
 
-def _scalar(field: Any, value: Any) -> Any:
+def _scalar(field: FieldDescriptor, value: object) -> object:
     value = value.item() if isinstance(value, np.generic) else value
     if field.enum_type is not None and isinstance(value, str):
         choices = field.enum_type.values_by_name
@@ -90,15 +91,15 @@ class Top:
 class Function:
     """A layer: its type, the Tops that it reads, and its settings as keywords."""
 
-    def __init__(self, type_name: str, inputs: Iterable[Top], params: dict[str, Any]) -> None:
+    def __init__(self, type_name: str, inputs: Iterable[Top], params: Mapping[str, object]) -> None:
         self.type_name = type_name
         self.inputs = tuple(inputs)
         for index, given in enumerate(self.inputs):
             if not isinstance(given, Top):
                 raise TypeError(f"{type_name} input {index} is not a Top (type is {type(given)})")
         self.params = dict(params)
-        self.ntop: int = self.params.pop("ntop", 1)
-        self.in_place: bool = self.params.pop("in_place", False)
+        self.ntop = cast(int, self.params.pop("ntop", 1))
+        self.in_place = bool(self.params.pop("in_place", False))
         self.tops = tuple(Top(self, n) for n in range(self.ntop))
 
     def apply_settings(self, layer: Message) -> None:
@@ -159,18 +160,18 @@ def to_proto(*tops: Top) -> Message:
 class NetSpec:
     """Named blobs. Assign what `layers` returns to attributes, or to items."""
 
-    tops: OrderedDict[str, Any]
+    tops: OrderedDict[str, Top | Function]
 
     def __init__(self) -> None:
         vars(self)["tops"] = OrderedDict()
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Top:
         tops = vars(self).get("tops", {})
         if name not in tops:
             raise UnknownNameError(f'the NetSpec has no top "{name}"{suggest(str(name), tops)}')
         return tops[name]
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: Top | Function) -> None:
         self.tops[name] = value
 
     def __contains__(self, name: str) -> bool:
@@ -197,11 +198,12 @@ class Layers:
     tops after the bottoms.
     """
 
+    # The result's type follows from `ntop`, and a union would fail every script's unpacking.
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("__"):
             raise AttributeError(name)
 
-        def make(*bottoms: Top, **settings: Any) -> Any:
+        def make(*bottoms: Top, **settings: object) -> Top | tuple[Top, ...] | Function:
             function = Function(name, bottoms, settings)
             return function.tops[0] if function.ntop == 1 else function.tops or function
 
@@ -211,7 +213,7 @@ class Layers:
 class Parameters:
     """Enum values by layer type: `params.Pooling.MAX`."""
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Message:
         return getattr(pb, f"{name}Parameter")
 
 

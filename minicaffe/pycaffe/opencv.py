@@ -5,9 +5,10 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minicaffe import files
 from minicaffe.errors import NetError, format_shape, suggest
@@ -19,6 +20,8 @@ from minicaffe.net.definition import active_layers
 from minicaffe.net.step import Step
 from minicaffe.net.weights import require_trained
 from minicaffe.schema import Message, read_net, source_path
+
+Buffer = bytes | bytearray | memoryview | np.ndarray
 
 
 def _use_opencv_priors(settings: Message) -> None:
@@ -63,7 +66,9 @@ class OpenCVNet:
         self._inputs: dict[str, np.ndarray] = {}
         self._nanoseconds = 0
 
-    def setInput(self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Any = 0) -> None:
+    def setInput(
+        self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike | None = 0
+    ) -> None:
         """Set an input, by default the first, to (blob − mean)·scalefactor, in the blob's shape.
 
         As in OpenCV, channels for which `mean` has no value get 0.
@@ -85,14 +90,22 @@ class OpenCVNet:
             array *= np.float32(scalefactor)
         self._inputs[name] = array
 
-    def forward(self, outputName: Any = "", outBlobNames: Sequence[str] | None = None) -> Any:
+    @overload
+    def forward(self, outputName: str = "") -> np.ndarray: ...
+    @overload
+    def forward(self, outputName: list[str] | tuple[str, ...]) -> tuple[np.ndarray, ...]: ...
+    @overload
+    def forward(self, *, outBlobNames: Sequence[str]) -> tuple[np.ndarray, ...]: ...
+    def forward(
+        self, outputName: str | Sequence[str] = "", outBlobNames: Sequence[str] | None = None
+    ) -> np.ndarray | tuple[np.ndarray, ...]:
         """The first top of a layer, by default the last; for a list of layers, a tuple of those.
 
         A blob's name works too. The arrays are the caller's to keep.
         """
         names = outBlobNames or outputName
         if not names or isinstance(names, str):
-            return self.forwardAndRetrieve([names or ""])[0][0]
+            return self.forwardAndRetrieve([str(names or "")])[0][0]
         return tuple(tops[0] for tops in self.forwardAndRetrieve(names))
 
     def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[tuple[np.ndarray, ...], ...]:
@@ -161,11 +174,11 @@ class OpenCVNet:
 
 
 def readNetFromCaffe(
-    prototxt: Any = None,
-    caffeModel: Any = None,
+    prototxt: files.PathLike | Buffer | None = None,
+    caffeModel: files.PathLike | Buffer | None = None,
     *,
-    bufferProto: Any = None,
-    bufferModel: Any = None,
+    bufferProto: Buffer | None = None,
+    bufferModel: Buffer | None = None,
 ) -> OpenCVNet:
     """Load a deploy prototxt and its weights, each from a path or from a buffer of bytes."""
     prototxt = bufferProto if prototxt is None else prototxt
@@ -183,6 +196,6 @@ def readNetFromCaffe(
     elif weights is not None and len(weights):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "buffer")
-            path.write_bytes(weights)
+            path.write_bytes(bytes(weights))
             net.copy_from(path)
     return OpenCVNet(net)

@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 import time
-from typing import Any
 
 from minicaffe.errors import DeviceError
 
@@ -77,7 +76,7 @@ def has_nccl() -> bool:
 class NCCL:
     """Refuses, and names the command that trains on several GPUs."""
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: object) -> None:
         self.new_uid()
 
     @staticmethod

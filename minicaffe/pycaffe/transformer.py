@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from minicaffe.data.resize import resize_image
 from minicaffe.errors import format_shape
-from minicaffe.pycaffe.resize import resize_image
 
 
 class Transformer:

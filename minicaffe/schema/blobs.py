@@ -48,6 +48,14 @@ def array_to_blob(array: np.ndarray, diff: np.ndarray | None = None) -> Message:
     return pb.BlobProto.FromString(b"".join(map(bytes, encode_blob(array, diff))))
 
 
+def legacy_blob(array: np.ndarray) -> Message:
+    """A BlobProto of 4 axes that gives its shape as num, channels, height and width."""
+    blob = array_to_blob(array)
+    blob.ClearField("shape")
+    blob.num, blob.channels, blob.height, blob.width = array.shape
+    return blob
+
+
 def decode_blob(message: memoryview) -> StoredBlob:
     found = list(wire.fields(message))
     old_dims = [wire.last(found, number, VARINT, None) for number in (1, 2, 3, 4)]

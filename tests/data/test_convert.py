@@ -11,9 +11,9 @@ import pytest
 
 from minicaffe import cli
 from minicaffe.data.lists import read_image_list
-from minicaffe.data.upgrade import legacy_blob
 from minicaffe.net import Net
 from minicaffe.schema import pb, read_blob, read_solver
+from minicaffe.schema.blobs import legacy_blob
 from tests.data.samples import build, layer, pixels, read, write_images
 
 

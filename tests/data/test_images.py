@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from minicaffe.data.images import decode_image, read_image, resize
+from minicaffe.data.images import decode_image, read_image
+from minicaffe.data.resize import resize
 from minicaffe.errors import DataError, FileError, FormatError
 from tests.data.samples import pixels
 

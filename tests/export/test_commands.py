@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from minicaffe.cli import main
-from minicaffe.data.images import resize
+from minicaffe.data.resize import resize
 from minicaffe.schema import array_to_blob
 from tests.export import nets
 from tests.export.nets import CLASSIFIER, noise

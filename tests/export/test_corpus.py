@@ -15,7 +15,8 @@ from minicaffe.cli import main
 from minicaffe.compare import recorder
 from minicaffe.compare.jobs import make_job, read_model
 from minicaffe.compare.sides import Ours
-from minicaffe.data.images import read_image, resize
+from minicaffe.data.images import read_image
+from minicaffe.data.resize import resize
 from minicaffe.export import deploy, to_onnx
 from minicaffe.export.checked import difference
 from minicaffe.schema import read_net

@@ -3,11 +3,14 @@
 import logging
 from pathlib import Path
 
-import numpy as np
-
-from minicaffe import files, schema
+from minicaffe import files
 from minicaffe.errors import FormatError, UnsupportedError
-from minicaffe.schema import Message, kinds, pb, wire
+from minicaffe.schema import kinds, wire
+from minicaffe.schema.blobs import array_to_blob, legacy_blob
+from minicaffe.schema.compiled import Message, pb
+from minicaffe.schema.definitions import is_solver, read_net, read_solver
+from minicaffe.schema.text import to_text
+from minicaffe.schema.weights import read_weights
 
 logger = logging.getLogger(__name__)
 
@@ -19,21 +22,21 @@ def upgrade_file(source: Path, target: Path, replace: bool) -> str:
         if found != kinds.TEXT:
             wire.write_file(temporary, [_weights(source, found).SerializeToString()])
             return "weights"
-        is_solver = schema.is_solver(source)
-        message = schema.read_solver(source) if is_solver else schema.read_net(source)
+        solver = is_solver(source)
+        message = read_solver(source) if solver else read_net(source)
         if not message.ListFields():
             raise FormatError(f'"{source}" defines nothing.')
-        temporary.write_text(schema.to_text(message), "utf-8")
-        return "solver" if is_solver else "net"
+        temporary.write_text(to_text(message), "utf-8")
+        return "solver" if solver else "net"
 
 
 def _weights(source: Path, found: str) -> Message:
-    stored = [layer for layer in schema.read_weights(source) if layer.blobs]
+    stored = [layer for layer in read_weights(source) if layer.blobs]
     net = pb.NetParameter(layer=[pb.LayerParameter(name=layer.name) for layer in stored])
     specs = list(net.layer)
     if found == kinds.WEIGHTS:
         try:
-            net = schema.read_net(source)
+            net = read_net(source)
             specs = [spec for spec in net.layer if spec.blobs]
         except UnsupportedError:
             logger.warning('"%s" has a fork\'s settings; only names and weights are kept.', source)
@@ -46,13 +49,5 @@ def _weights(source: Path, found: str) -> Message:
         del spec.blobs[:]
         for blob in layer.blobs:
             # Only the net can tell which of the four old axes are padding, so they stay.
-            spec.blobs.append((legacy_blob if blob.legacy else schema.array_to_blob)(blob.data))
+            spec.blobs.append((legacy_blob if blob.legacy else array_to_blob)(blob.data))
     return net
-
-
-def legacy_blob(array: np.ndarray) -> Message:
-    """A BlobProto of 4 axes that gives its shape as num, channels, height and width."""
-    blob = schema.array_to_blob(array)
-    blob.ClearField("shape")
-    blob.num, blob.channels, blob.height, blob.width = array.shape
-    return blob

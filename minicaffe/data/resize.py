@@ -1,7 +1,7 @@
-"""Image resizing with the numbers that pycaffe gets from scikit-image and SciPy.
+"""Three ways to resize an image. Each gives the numbers of another program.
 
-Every step (blur, spline prefilter, interpolation) is a symmetric filter on an axis that is
-mirrored at its ends. So they fold into one short list of weights for each output row or column.
+`resize` is OpenCV's, which Caffe's data layers and tools use. `resize_like_pillow` suits weights
+that were trained in PyTorch. `resize_image` is pycaffe's, from scikit-image and SciPy.
 """
 
 from collections.abc import Sequence
@@ -9,15 +9,50 @@ from math import comb, factorial
 
 import numpy as np
 
+from minicaffe.errors import DataError, format_shape
+from minicaffe.schema.limits import MAX_COUNT
+
 _NO_FILTER = np.ones(1)
 _PREFILTER_REACH = 24  # The slowest prefilter, of order 5, has fallen to 2e-9 by then.
 
 
-def resize_image(im: np.ndarray, new_dims: Sequence[int], interp_order: int = 1) -> np.ndarray:
+def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """OpenCV's bilinear resize of (H, W) or (H, W, C) bytes, bit for bit: no antialiasing."""
+    if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
+        raise DataError(
+            f"Expected an 8-bit image to resize, found {format_shape(image.shape)} {image.dtype}."
+        )
+    if min(height, width) < 1 or height * width * image[0, 0].size > MAX_COUNT:
+        raise DataError(f"Cannot resize an image to {height}x{width}.")
+    if image.shape[:2] == (height, width):
+        return image
+    from minicaffe.data.kernels.resize import resize_bilinear
+
+    out = np.empty((height, width, *image.shape[2:]), np.uint8)
+    rows = np.ascontiguousarray(image).reshape(len(image), -1)
+    resize_bilinear(rows, image[0, 0].size, out.reshape(height, -1))
+    return out
+
+
+def resize_like_pillow(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Pillow's bilinear resize of (H, W, 3) or (H, W, 1) bytes, which antialiases."""
+    from PIL import Image
+
+    picture = Image.fromarray(image if image.shape[2] == 3 else image[..., 0])
+    resized = picture.resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(resized).reshape(height, width, -1)
+
+
+def resize_image(
+    im: np.ndarray, new_dims: Sequence[int] | np.ndarray, interp_order: int = 1
+) -> np.ndarray:
     """Resize an (H, W, K) image to `new_dims`, (height, width), and return it as float32.
 
     `interp_order` is 0 for nearest, 1 for bilinear, and up to 5. As in pycaffe, images of 1 or 3
     channels are blurred before they shrink, and others are sampled from corner to corner.
+
+    Every step (blur, spline prefilter, interpolation) is a symmetric filter on an axis that is
+    mirrored at its ends. So they fold into one short list of weights for each output row or column.
     """
     im = np.asarray(im)
     sizes = [int(size) for size in new_dims]
