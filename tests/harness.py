@@ -34,8 +34,8 @@ import pytest
 
 from minicaffe.compare import recorder
 from minicaffe.compare.measure import measure
+from minicaffe.compare.runners import MinicaffeRunner, Name
 from minicaffe.compare.seeding import drawn, param_recipes
-from minicaffe.compare.sides import Name, Ours
 from minicaffe.errors import NetError
 from minicaffe.layers.base import TEST, TRAIN, Layer
 from minicaffe.net.replay import WARM_UP
@@ -124,7 +124,7 @@ class Case:
     @cached_property
     def plan(self):
         """The net, only to be looked at."""
-        return Ours(CpuOps()).Net(self.text(self.layer), self.phase)
+        return MinicaffeRunner(CpuOps()).Net(self.text(self.layer), self.phase)
 
     @cached_property
     def job(self):
@@ -175,7 +175,7 @@ class Case:
         }
 
     def run(self, ops=None, fused=True):
-        return self.judged(Ours(ops or CpuOps(), fused).results(self.job))
+        return self.judged(MinicaffeRunner(ops or CpuOps(), fused).results(self.job))
 
 
 def is_net(text):
@@ -196,7 +196,9 @@ def assert_close(ours, theirs):
 
 def check_gradient(case):
     def forward(nudge=None):
-        net = recorder.build(Ours(CpuOps(np.float64)), case.job)  # new, as layers may keep state
+        net = recorder.build(
+            MinicaffeRunner(CpuOps(np.float64)), case.job
+        )  # new, as layers may keep state
         blobs = [net.blobs[name] for name in case.varying]
         blobs += [each.blob for each in net.learnables if each.lr_mult]
         if nudge:
@@ -226,7 +228,7 @@ def check_gradient(case):
 
 
 def check_formula(case):
-    net = recorder.build(Ours(CpuOps()), case.job)
+    net = recorder.build(MinicaffeRunner(CpuOps()), case.job)
     params = [blob.data for blobs in net.params.values() for blob in blobs]
     tops = case.expected(*[array.astype(np.float64) for array in (*case.arrays.values(), *params)])
     tops = zip(case.top_names, tops if isinstance(tops, tuple) else [tops], strict=True)
@@ -258,7 +260,7 @@ def check_replay(case):
         ops = CpuOps()
         if not recorded:
             ops.record = lambda work, loans: None
-        net = recorder.build(Ours(ops), case.job)
+        net = recorder.build(MinicaffeRunner(ops), case.job)
         moving = [net.blobs[name] for name in case.varying] + [p.blob for p in net.learnables]
         for turn in range(WARM_UP + 5):
             for blob in moving:
@@ -285,7 +287,7 @@ def check_onnx(case):
     pytest.importorskip("onnxruntime")
     from minicaffe.export import to_onnx
 
-    net = recorder.build(Ours(CpuOps()), case.job)
+    net = recorder.build(MinicaffeRunner(CpuOps()), case.job)
     if any(type(each).to_onnx is Layer.to_onnx and each.type != "Input" for each in net.layers):
         pytest.skip("the layer has no ONNX form")
     to_onnx(net, inputs=case.arrays)  # It raises if ONNX Runtime gives other numbers.

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from minicaffe.compare.sides import CaffeError, run_caffe
+from minicaffe.compare.runners import CaffeError, run_caffe
 from tests.harness import checks_of, fingerprint, recording_path
 
 

@@ -20,7 +20,7 @@ from PIL import Image
 import minicaffe
 from minicaffe.compare.jobs import make_job, read_model
 from minicaffe.compare.report import compare, label
-from minicaffe.compare.sides import CaffeError, Ours, run_caffe
+from minicaffe.compare.runners import CaffeError, MinicaffeRunner, run_caffe
 from minicaffe.errors import FormatError, MinicaffeError, UnsupportedError
 from minicaffe.layers.base import Context
 from minicaffe.random import Random
@@ -102,7 +102,7 @@ def test_deploy_file_that_caffe_rejects_runs(row):
             minicaffe.Net(row["file"])
         return
     job = make_job(read_model(row["file"], row["weights"]), small_inputs(row["file"]))
-    for name, values in Ours().results({**job, "trace": {}}):
+    for name, values in MinicaffeRunner().results({**job, "trace": {}}):
         assert np.isfinite(values).all(), name
         assert values.any() or name.name == "detection_out", name
 

@@ -26,10 +26,10 @@ from minicaffe.cli.common import flag, say
 from minicaffe.errors import DataError, MinicaffeError, format_shape
 
 if TYPE_CHECKING:
-    from minicaffe.compare.jobs import Model
+    from minicaffe.compare.jobs import Subject
     from minicaffe.compare.measure import Row
     from minicaffe.compare.report import Report
-    from minicaffe.compare.sides import Job
+    from minicaffe.compare.runners import Job
 
 _KINDS = {
     "blob": "blob",
@@ -72,14 +72,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from minicaffe import install_as_caffe
-    from minicaffe.compare import jobs, sides
+    from minicaffe.compare import jobs, runners
 
     common.use_device(args)
     with redirect_stdout(sys.stderr):  # Python layers import caffe, and may print.
         install_as_caffe()
         model = jobs.read_model(common.model_path(args), args.weights)
         if args.script:
-            text = sides.script([_plan(model, args)])
+            text = runners.script([_plan(model, args)])
         else:
             report = _against_reference(model, args) if args.reference else _live(model, args)
     if args.script:
@@ -113,7 +113,7 @@ def _read_inputs(path: str) -> dict[Any, Any]:
         ) from None
 
 
-def _plan(model: "Model", args: argparse.Namespace) -> "Job":
+def _plan(model: "Subject", args: argparse.Namespace) -> "Job":
     from minicaffe.compare.jobs import make_job
 
     if args.steps and not model.solver:
@@ -132,9 +132,9 @@ def _plan(model: "Model", args: argparse.Namespace) -> "Job":
     )
 
 
-def _live(model: "Model", args: argparse.Namespace) -> "Report":
+def _live(model: "Subject", args: argparse.Namespace) -> "Report":
     from minicaffe.compare.report import compare
-    from minicaffe.compare.sides import CaffeError, run_caffe
+    from minicaffe.compare.runners import CaffeError, run_caffe
 
     job = _plan(model, args)
     with tempfile.TemporaryDirectory(prefix="minicaffe-") as folder:
@@ -145,13 +145,13 @@ def _live(model: "Model", args: argparse.Namespace) -> "Report":
             return compare(job, recording, args.tolerance)
 
 
-def _against_reference(model: "Model", args: argparse.Namespace) -> "Report":
+def _against_reference(model: "Subject", args: argparse.Namespace) -> "Report":
     """The recording says what to run. Flags may repeat that, but not contradict it."""
     import numpy as np
 
     from minicaffe.compare.jobs import recorded_job
     from minicaffe.compare.report import compare
-    from minicaffe.compare.sides import Recording
+    from minicaffe.compare.runners import Recording
 
     with closing(Recording(args.reference)) as recording:
         job = recorded_job(model, recording)
@@ -160,9 +160,13 @@ def _against_reference(model: "Model", args: argparse.Namespace) -> "Report":
         asked["phase"] = None if args.phase == "TEST" else args.phase
         other = [name for name, value in asked.items() if value not in (None, job.get(name))]
         for name, array in (_read_inputs(args.data) if args.data else {}).items():
-            then = job["inputs"].get(name or next(iter(job["inputs"]), None))
-            same = array.dtype.kind in "biuf" and isinstance(then, np.ndarray)
-            if not (same and array.astype("<f4").tobytes() == then.tobytes()):
+            then = job["inputs"].get(name or next(iter(job["inputs"]), ""))
+            same = array.dtype.kind in "biuf"
+            if not (
+                same
+                and isinstance(then, np.ndarray)
+                and array.astype("<f4").tobytes() == then.tobytes()
+            ):
                 other.append("data")
         if other:
             raise MinicaffeError(

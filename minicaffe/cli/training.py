@@ -15,7 +15,8 @@ from minicaffe.net import weights as stored
 from minicaffe.net.feed import feed_from
 from minicaffe.schema import Message, is_solver, pb, read_net, read_solver, set_field
 from minicaffe.solver import get_solver, metrics, report, snapshots
-from minicaffe.solver.settings import TRAIN_NET_FIELDS, asks_for_gpu
+from minicaffe.solver.load import TRAIN_NET_FIELDS
+from minicaffe.solver.settings import asks_for_gpu
 
 logger = logging.getLogger(__name__)
 

@@ -5,21 +5,21 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from minicaffe import files
 from minicaffe.compare import recorder, seeding
-from minicaffe.compare.sides import Job, Recording
+from minicaffe.compare.runners import Job, Recording
 from minicaffe.errors import DataError, NetError, format_shape, suggest
 from minicaffe.layers.base import TRAIN, Context
-from minicaffe.layers.registry import type_problem
 from minicaffe.net import Net
+from minicaffe.net.definition import read_definition, set_state
 from minicaffe.ops import Shape
 from minicaffe.random import Random
-from minicaffe.schema import Message, is_solver, pb, read_net, read_solver, source_path, to_text
+from minicaffe.schema import Message, is_solver, pb, read_net, source_path, to_text
 from minicaffe.solver import settings
+from minicaffe.solver.load import net_sources, read_settings, set_net_state, weight_files
 
 _KINKED = ("ReLU", "ReLU6", "PReLU", "Clip", "AbsVal", "Pooling", "SPP", "ROIPooling", "HingeLoss")
 _NOT_TRAINING = re.compile(
@@ -28,7 +28,7 @@ _NOT_TRAINING = re.compile(
 
 
 @dataclass
-class Model:
+class Subject:
     """A net, and the solver that trains it if one was given, as both sides are to see them."""
 
     text: str
@@ -38,48 +38,47 @@ class Model:
     weights: list[str]
 
 
-def read_model(source: Any, weights: Sequence[files.PathLike] = ()) -> Model:
+def read_model(source: files.PathLike | Message, weights: Sequence[files.PathLike] = ()) -> Subject:
     """Read a net's file or text, or a solver's file.
 
     Caffe gets the net's own text where possible, so that upgrades of old formats are compared too.
     """
     path, solver = source_path(source), None
     if path and is_solver(path):
-        solver = read_solver(path, type_problem=type_problem)
+        solver = read_settings(path)
         settings.check(solver, str(path))
-        listed = filter(None, ",".join(solver.weights).split(","))
-        weights = weights or [files.resolve(name.strip(), path.parent) for name in listed]
-        source = next(getattr(solver, f) for f in settings.TRAIN_NET_FIELDS if solver.HasField(f))
-        if isinstance(source, str):
-            source = path = files.resolve(source, path.parent)
+        weights = weights or weight_files(solver, path)
+        source = net_sources(solver, path)[0]
+        path = source_path(source) or path
         for field, _ in solver.ListFields():
             if _NOT_TRAINING.match(field.name):
                 solver.ClearField(field.name)
         solver.solver_mode = solver.CPU
-    definition = read_net(source, type_problem=type_problem)
+    definition = read_definition(source)
     text = files.read_text(source, "net") if source_path(source) else source
     shuffled = [layer for layer in definition.layer if layer.hdf5_data_param.shuffle]
     for layer in shuffled:
         layer.hdf5_data_param.shuffle = False  # Caffe's order there follows no seed.
     if shuffled or not isinstance(text, str) or re.search("[\0-\x08]", text):
         text = to_text(definition)
-    return Model(text, definition, path, solver, [os.fspath(name) for name in weights])
+    return Subject(text, definition, path, solver, [os.fspath(name) for name in weights])
 
 
-def _build(model: Model, job: Job) -> Net:
-    state = pb.NetState(phase=pb.Phase.Value(job["phase"]), level=job["level"], stage=job["stages"])
+def _build(model: Subject, job: Job) -> Net:
+    definition = read_definition(model.definition)
     if model.solver:
-        state = pb.NetState(phase=TRAIN, level=model.definition.state.level)
-        state.MergeFrom(model.solver.train_state)
+        set_net_state(definition, model.solver, 0)
+    else:
+        set_state(definition, pb.Phase.Value(job["phase"]), job["level"], job["stages"])
     context = Context(stream=Random(job["seed"]), source=model.source)
-    net = Net(model.definition, state.phase, state.level, state.stage, context=context)
+    net = Net(definition, definition.state.phase, definition.state.level, context=context)
     for path in model.weights:
         net.copy_from(path)
     return net
 
 
 def make_job(
-    model: Model,
+    model: Subject,
     inputs: Mapping[str | None, np.ndarray | Shape] | None = None,
     *,
     phase: str = "TEST",
@@ -94,7 +93,7 @@ def make_job(
     An input is given values, or only a new shape. The name None stands for a net's only input.
     """
     job: Job = {"net": model.text, "weights": model.weights, "seed": seed, "backward": backward}
-    job.update(phase=phase, level=level, stages=list(stages))
+    job.update({"phase": phase, "level": level, "stages": list(stages)})
     net = _build(model, job)
     given = {_input_name(net, name): value for name, value in (inputs or {}).items()}
     for name, value in given.items():
@@ -108,7 +107,7 @@ def make_job(
     if job["params"]:
         seeding.calibrate(net, job)
     job["layers"] = [
-        [step.name, step.type, [b.name for b in step.bottom], [b.name for b in step.top]]
+        (step.name, step.type, [b.name for b in step.bottom], [b.name for b in step.top])
         for step in net.steps
     ]
     if model.solver:
@@ -151,7 +150,7 @@ def _fit(array: np.ndarray, net: Net, name: str) -> Shape:
     return (1,) * missing + array.shape
 
 
-def recorded_job(model: Model, recording: Recording) -> Job:
+def recorded_job(model: Subject, recording: Recording) -> Job:
     """The job behind a recording, once it is known to be of this model and these weights."""
     job, where = recording.job, f'"{recording.path}" was recorded'
     nets = [read_net(model.text + "\n"), read_net(job["net"] + "\n", name=str(recording.path))]

@@ -6,7 +6,7 @@ from math import inf, sqrt
 
 import numpy as np
 
-from minicaffe.compare.sides import Name
+from minicaffe.compare.runners import Name
 from minicaffe.ops import Shape
 
 TOLERANCE = 1e-4

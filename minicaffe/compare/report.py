@@ -8,7 +8,7 @@ import numpy as np
 from minicaffe.blob import Blob
 from minicaffe.compare import recorder
 from minicaffe.compare.measure import TOLERANCE, Row, measure, measure_all
-from minicaffe.compare.sides import Job, Name, Ours, Recording
+from minicaffe.compare.runners import Job, MinicaffeRunner, Name, Recording
 
 
 @dataclass
@@ -37,8 +37,8 @@ class Report:
 
 def compare(job: Job, recording: Recording, tolerance: float = TOLERANCE) -> Report:
     """Run a job as users run a net, fused, and measure it against what Caffe recorded."""
-    plain = {**job, "trace": {}, "kinks": ()}
-    rows = measure_all(Ours().results(plain), recording)
+    plain: Job = {**job, "trace": {}, "kinks": []}
+    rows = measure_all(MinicaffeRunner().results(plain), recording)
     unaligned = None
     over = [row for row in rows if row.relative > tolerance]
     if over and all(row.name.kind != "blob" for row in over):
@@ -76,7 +76,7 @@ def _without_kinks(
     matches. It cannot be fused; what it changes is therefore added to a fused run, whose own
     faults stay visible.
     """
-    built = recorder.build(Ours(fused=False), job)
+    built = recorder.build(MinicaffeRunner(fused=False), job)
     net = built.net if job.get("solver") else built
     makers = _makers(job)
 
@@ -103,7 +103,11 @@ def _without_kinks(
 
     net.before_forward(align_signs)
     net.after_forward(align)
-    runs = Ours().results(job), Ours(fused=False).results(job), recorder.results(built, job)
+    runs = (
+        MinicaffeRunner().results(job),
+        MinicaffeRunner(fused=False).results(job),
+        recorder.results(built, job),
+    )
     for (name, fused), (_, unfused), (_, aligned) in zip(*runs, strict=True):
         yield name, fused if name.kind == "blob" else np.asarray(aligned + (fused - unfused))
 
@@ -124,7 +128,7 @@ def _first_in_place(
 ) -> int:
     """The suspect, unless a layer that runs before it wrote a wrong blob, since overwritten."""
     names = [layer[0] for layer in job["layers"]]
-    for name, values in Ours().results(job):
+    for name, values in MinicaffeRunner().results(job):
         traced = name.kind == direction and name in recording
         if traced and measure(name, values, recording[name]).relative > tolerance:
             return (min if direction == "forward" else max)(suspect, names.index(name.name))

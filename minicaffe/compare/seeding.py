@@ -6,17 +6,15 @@ agree on it.
 
 import zlib
 from math import log2, prod, sqrt
-from typing import Any
 
 import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.compare import recorder
+from minicaffe.compare.runners import Draw, Job, Recipe
 from minicaffe.layers.base import Role
 from minicaffe.net import Net
 from minicaffe.net.step import Step
-
-Recipe = Any  # an array, or a draw: see recorder.py
 
 _GAIN, _SHIFT = ("uniform", 0.5, 1.5), ("normal", 0.0, 0.2)
 _VECTORS = {
@@ -29,7 +27,7 @@ _VECTORS = {
 }
 
 
-def drawn(label: str, seed: int, method: str, *args: float) -> Recipe:
+def drawn(label: str, seed: int, method: str, *args: float) -> Draw:
     """A draw from a stream that belongs to this label."""
     stream = zlib.crc32(f"{seed} {label}".encode(errors="replace"))
     return {"draw": method, "args": list(args), "seed": stream}
@@ -78,7 +76,7 @@ def _boxes(blob: Blob, images: int, width: int, height: int, seed: int) -> np.nd
     return rows.reshape(blob.shape).astype(np.float32)
 
 
-def param_recipes(net: Net, seed: int) -> dict[str, list[Recipe]]:
+def param_recipes(net: Net, seed: int) -> dict[str, list[Draw | None]]:
     """Values for the layers that no weights file has filled. A shared blob is its owner's."""
     owned = {learnable.blob for learnable in net.learnables}
     return {
@@ -92,14 +90,14 @@ def param_recipes(net: Net, seed: int) -> dict[str, list[Recipe]]:
     }
 
 
-def _distribution(step: Step, index: int) -> tuple[Any, ...]:
+def _distribution(step: Step, index: int) -> tuple[str, float, float]:
     if step.type in _VECTORS:
         return _VECTORS[step.type][index]
     shape = step.layer.blobs[index].shape
     return ("normal", 0.0, 1 / sqrt(max(prod(shape[1:]), 1))) if shape[1:] else _SHIFT
 
 
-def calibrate(net: Net, job: dict[str, Any]) -> None:
+def calibrate(net: Net, job: Job) -> None:
     """Rescale the job's drawn weights so that each matrix product gives values near 1.
 
     The factors are powers of two, so one forward pass finds them all and rounds nothing.
@@ -113,7 +111,7 @@ def calibrate(net: Net, job: dict[str, Any]) -> None:
         size = float(np.sqrt(np.square(step.top[0].read(), dtype=np.float64).mean()))
         if step.type not in ("LSTM", "RNN") and 0 < size < np.inf:
             factor = 2.0 ** -round(log2(size))
-            for recipe in recipes:
+            for recipe in filter(None, recipes):
                 recipe["args"] = [value * factor for value in recipe["args"]]
             for blob in (*step.top, *step.layer.blobs):
                 blob.data *= factor

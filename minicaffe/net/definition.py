@@ -1,13 +1,46 @@
-"""Rewriting a definition before it is built: the state filter and automatic Splits."""
+"""From a prototxt to the layers to build: its state, the state filter and automatic Splits."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 
-from minicaffe.errors import NetError, UnsupportedError, suggest
-from minicaffe.layers.base import Role
+from minicaffe.errors import MinicaffeError, NetError, UnsupportedError, suggest
+from minicaffe.files import PathLike
+from minicaffe.layers.base import TEST, TRAIN, Role
 from minicaffe.layers.registry import role_of, type_problem
-from minicaffe.schema import REGISTER_HINT, Message, pb
+from minicaffe.schema import REGISTER_HINT, Message, pb, read_net
 
 Writer = tuple[int, int]  # a layer's position, and which of its tops
+
+
+def read_definition(source: PathLike | Message, name: str | None = None) -> Message:
+    """The NetParameter of a file, a text or a message. `name` stands for it in errors."""
+    return read_net(source, name=name, type_problem=type_problem)
+
+
+def set_state(
+    definition: Message, phase: int, level: int | None = None, stages: Iterable[str] | None = None
+) -> None:
+    """As in Caffe, the phase and level replace the file's own, and the stages add to its."""
+    if phase not in (TRAIN, TEST):
+        raise NetError(f"phase must be TRAIN or TEST, not {phase!r}")
+    definition.state.phase = phase
+    definition.state.level = level or 0
+    definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
+
+
+def layers_to_build(definition: Message, source: Path | None) -> list[Message]:
+    """Copies of the layers in the definition's state, and their Splits. Errors name `source`."""
+    copy = pb.NetParameter()
+    copy.CopyFrom(definition)
+    try:
+        layers = active_layers(copy)
+        check_types(layers)
+        return with_splits(layers, copy)
+    except MinicaffeError as error:
+        if source:
+            error.args = (f"{source}: {error}",)
+        raise
 
 
 def _holds(rule: Message, state: Message) -> bool:

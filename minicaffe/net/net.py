@@ -11,13 +11,13 @@ import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.errors import NetError, format_shape, suggest
-from minicaffe.layers.base import TEST, TRAIN, Context, Layer
+from minicaffe.layers.base import TEST, Context, Layer
 from minicaffe.layers.data.memory_data import MemoryData
-from minicaffe.layers.registry import type_problem
 from minicaffe.net import batches
 from minicaffe.net import weights as stored
 from minicaffe.net.core import Core, Hook
-from minicaffe.schema import read_net, source_path
+from minicaffe.net.definition import read_definition, set_state
+from minicaffe.schema import source_path
 
 FilePath = str | bytes | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
@@ -84,12 +84,8 @@ class Net(Core):
     ) -> None:
         if isinstance(phase, str | bytes | os.PathLike):
             weights, phase, level = phase, TEST if level is None else level, None
-        if phase not in (TRAIN, TEST):
-            raise NetError(f"phase must be TRAIN or TEST, not {phase!r}")
-        definition = read_net(network_file, type_problem=type_problem)
-        definition.state.phase = phase
-        definition.state.level = level or 0
-        definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
+        definition = read_definition(network_file)
+        set_state(definition, phase, level, stages)
         context = context or Context()
         context = replace(context, source=source_path(network_file) or context.source)
         super().__init__(definition, context, fused)

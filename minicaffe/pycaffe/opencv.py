@@ -14,12 +14,11 @@ from minicaffe import files
 from minicaffe.errors import NetError, format_shape, suggest
 from minicaffe.layers.base import Context, Role
 from minicaffe.layers.detection.prior_box import box_sizes
-from minicaffe.layers.registry import type_problem
 from minicaffe.net import TEST, Net
-from minicaffe.net.definition import active_layers
+from minicaffe.net.definition import active_layers, read_definition
 from minicaffe.net.step import Step
 from minicaffe.net.weights import require_trained
-from minicaffe.schema import Message, read_net, source_path
+from minicaffe.schema import Message, source_path
 
 Buffer = bytes | bytearray | memoryview | np.ndarray
 
@@ -187,7 +186,7 @@ def readNetFromCaffe(
         raise NetError("readNetFromCaffe needs a prototxt")
     if not isinstance(prototxt, str | os.PathLike):
         prototxt = files.decode(bytes(prototxt)) + "\n"
-    definition = read_net(prototxt, type_problem=type_problem)
+    definition = read_definition(prototxt)
     _use_opencv_defaults(definition)
     net = Net(definition, TEST, context=Context(source=source_path(prototxt)))
     if isinstance(weights, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""Checking a solver's settings, and finding the nets that it names."""
+"""Checking a solver's settings, and building the nets that it names."""
 
 import logging
 import math
@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from minicaffe import files
 from minicaffe.errors import SolverError, suggest
-from minicaffe.layers.base import TEST, TRAIN, Context
-from minicaffe.layers.registry import type_problem
+from minicaffe.layers.base import Context
 from minicaffe.net import Net
-from minicaffe.schema import Message, pb, read_net
+from minicaffe.schema import Message, pb
+from minicaffe.solver.load import TRAIN_NET_FIELDS, net_definition, net_sources
 from minicaffe.solver.rates import POLICIES
 from minicaffe.solver.rules import RULES
 
@@ -19,7 +18,6 @@ logger = logging.getLogger(__name__)
 
 Edit = Callable[[Message], object]
 
-TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 _LEAST = {
     **dict.fromkeys(("base_lr", "gamma", "weight_decay", "elastic_net_beta", "delta"), 0),
     **dict.fromkeys(("max_iter", "display", "snapshot", "test_interval", "device_id"), 0),
@@ -105,31 +103,16 @@ def _check_nets(param: Message) -> None:
 
 def build_nets(param: Message, context: Context, edit: Edit | None) -> list[Net]:
     """The training net, then the test nets, which only the first worker has."""
-    field = next(field for field in TRAIN_NET_FIELDS if param.HasField(field))
-    nets = [_build(getattr(param, field), TRAIN, param.train_state, context, edit)]
-    sources = [*param.test_net_param, *param.test_net]
-    sources += [getattr(param, field)] * (len(param.test_iter) - len(sources))
-    for index, source in enumerate(sources if context.rank == 0 else ()):
-        state = param.test_state[index] if param.test_state else pb.NetState()
-        alone = replace(context, world=1, room=nets[-1].context.room)
-        nets.append(_build(source, TEST, state, alone, edit))
+    nets: list[Net] = []
+    for index in range(len(net_sources(param, context.source)) if context.rank == 0 else 1):
+        definition, source = net_definition(param, context.source, index)
+        own = replace(context, source=source)
+        if nets:
+            own = replace(own, world=1, room=nets[-1].context.room)
+        if edit:
+            edit(definition)
+        nets.append(Net(definition, definition.state.phase, definition.state.level, context=own))
     return nets
-
-
-def _build(
-    source: str | Message, phase: int, given: Message, context: Context, edit: Edit | None
-) -> Net:
-    if isinstance(source, str):
-        source = files.resolve(source, context.source.parent if context.source else None)
-        context = replace(context, source=source)
-    definition = read_net(source, type_problem=type_problem)
-    state = pb.NetState(phase=phase)
-    state.MergeFrom(definition.state)
-    state.MergeFrom(given)
-    definition.state.CopyFrom(state)
-    if edit:
-        edit(definition)
-    return Net(definition, state.phase, state.level, context=context)
 
 
 def snapshot_prefix(param: Message, source: Path | None) -> str:

@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 
 from minicaffe import runtime
 from minicaffe.errors import NumericError, SolverError
-from minicaffe.files import PathLike, resolve
+from minicaffe.files import PathLike
 from minicaffe.layers.base import Context
-from minicaffe.layers.registry import type_problem
 from minicaffe.net import Net
-from minicaffe.schema import read_solver, source_path
+from minicaffe.schema import source_path
 from minicaffe.solver import report, settings, snapshots, streams
 from minicaffe.solver.diagnosis import diagnose
+from minicaffe.solver.load import read_settings, weight_files
 from minicaffe.solver.losses import Losses
 from minicaffe.solver.parallel import Workers
 from minicaffe.solver.rates import rate_at
@@ -58,7 +58,7 @@ class Solver:
         source: Path | None = None,
         workers: Workers | None = None,
     ) -> None:
-        self.param = param = read_solver(solver_file, type_problem=type_problem)
+        self.param = param = read_settings(solver_file)
         self.source = source = source or source_path(solver_file)
         if self.type and param.HasField("type") and param.type != self.type:
             logger.warning(
@@ -77,8 +77,8 @@ class Solver:
         if param.random_seed >= 0:
             context.random.seed(param.random_seed + context.rank)
         self.net, *self.test_nets = settings.build_nets(param, context, edit)
-        for path in filter(None, ",".join(param.weights).split(",")):
-            self._load_weights(resolve(path.strip(), source.parent if source else None))
+        for path in weight_files(param, source):
+            self._load_weights(path)
         self.updater = Updater(self.net, param)
         self.losses = Losses(self.net, param.average_loss)
         self.iter = self.current_step = 0
@@ -336,6 +336,6 @@ _CLASSES = {kind.type: kind for kind in SGDSolver.__subclasses__()}
 
 def get_solver(solver_file: Any, **options: Any) -> Solver:
     """The solver of the type that the file names. `options` are those of `Solver`."""
-    param = read_solver(solver_file, type_problem=type_problem)
+    param = read_settings(solver_file)
     options.setdefault("source", source_path(solver_file))
     return _CLASSES.get(param.type, SGDSolver if param.type == "SGD" else Solver)(param, **options)

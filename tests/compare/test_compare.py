@@ -1,6 +1,7 @@
 """`minicaffe compare`. A doctored minicaffe stands in for a Caffe that disagrees."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from minicaffe.cli import main
 from minicaffe.compare import recorder
 from minicaffe.compare.jobs import make_job, read_model
 from minicaffe.compare.measure import measure, measure_all
-from minicaffe.compare.sides import CaffeError, Name, Ours, run_caffe
+from minicaffe.compare.runners import CaffeError, MinicaffeRunner, Name, run_caffe
 from minicaffe.net import Net
 
 NET = """
@@ -55,7 +56,7 @@ def command(capsys):
 
 
 def record(path="net.prototxt", doctor=None, weights=(), **options):
-    class Doctored(Ours):
+    class Doctored(MinicaffeRunner):
         def Net(self, *args):
             net = super().Net(*args)
             return (doctor and doctor(net)) or net
@@ -178,7 +179,7 @@ def test_seeded_weights_keep_a_deep_signal_alive():
         for i in range(150)
     ]
     job = make_job(read_model("\n".join(['input: "h0" input_shape { dim: [4, 32] }', *layers])))
-    assert all(0.1 < values.std() < 3 for _, values in Ours().results(job))
+    assert all(0.1 < values.std() < 3 for _, values in MinicaffeRunner().results(job))
 
 
 def test_measures():
@@ -230,7 +231,7 @@ class Double(caffe.Layer):
     layer = """layer { name: "double" type: "Python" bottom: "b" top: "c"
                        python_param { module: "double" layer: "Double" } }"""
     (tmp_path / "net.prototxt").write_text(NET + layer)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     run = [sys.executable, "-m", "minicaffe", "compare", "net.prototxt", "--json"]
     report = json.loads(subprocess.check_output([*run, "--caffe", real_caffe]))
     assert report["match"] and report["rows"][-1]["name"] == "c"

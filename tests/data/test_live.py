@@ -8,7 +8,7 @@ import pytest
 
 from minicaffe.cli import main
 from minicaffe.compare.measure import measure_all
-from minicaffe.compare.sides import Ours, run_caffe
+from minicaffe.compare.runners import MinicaffeRunner, run_caffe
 from minicaffe.data.database import Database
 from minicaffe.schema import read_blob, read_net
 from tests.data.samples import layer
@@ -61,7 +61,7 @@ def test_seeded_layers_give_caffes_batches(real_caffe, data_sets, tmp_path):
     recordings = run_caffe(real_caffe, list(jobs.values()), tmp_path)
     for (case, job), recording in zip(jobs.items(), recordings, strict=True):
         assert not isinstance(recording, Exception), (case, recording)
-        rows = measure_all(Ours().results(job), recording)
+        rows = measure_all(MinicaffeRunner().results(job), recording)
         assert len(rows) >= 4
         for row in rows:
             summed = row.name.kind == "loss" or row.name[:2] == ("blob", "ip")

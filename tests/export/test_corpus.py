@@ -14,7 +14,7 @@ import minicaffe
 from minicaffe.cli import main
 from minicaffe.compare import recorder
 from minicaffe.compare.jobs import make_job, read_model
-from minicaffe.compare.sides import Ours
+from minicaffe.compare.runners import MinicaffeRunner
 from minicaffe.data.images import read_image
 from minicaffe.data.resize import resize
 from minicaffe.export import deploy, to_onnx
@@ -56,7 +56,7 @@ def test_deploy_file_exports(row):
         pytest.skip("a template, or a net with a Python layer")
     definition = read_net(row["file"]) if FULL or row["weights"] else lighter(read_net(row["file"]))
     job = make_job(read_model(definition, row["weights"]), small_inputs(definition))
-    model = to_onnx(recorder.build(Ours(), job))  # It raises if the numbers differ.
+    model = to_onnx(recorder.build(MinicaffeRunner(), job))  # It raises if the numbers differ.
     batch = model.graph.input[0].type.tensor_type.shape.dim[0]
     assert batch.dim_param == "batch"
 

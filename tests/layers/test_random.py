@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from minicaffe.compare.sides import CaffeError, run_caffe
+from minicaffe.compare.runners import CaffeError, run_caffe
 from tests.harness import assert_close, check_formula, checks_of
 
 DRAWS = int(os.environ.get("MINICAFFE_TEST_DRAWS", "40"))

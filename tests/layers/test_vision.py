@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from minicaffe.compare import recorder
-from minicaffe.compare.sides import Ours
+from minicaffe.compare.runners import MinicaffeRunner
 from tests.harness import TRAIN, Case, layer_tests, uniform
 
 
@@ -162,7 +162,7 @@ test_layer = layer_tests(CASES)
 def test_stochastic_pooling_picks_in_proportion():
     x = np.tile(np.array([[1.0, 2.0], [0.0, 5.0]]), (40, 50, 1, 1))
     case = pooling("", "pool: STOCHASTIC kernel_size: 2", x, phase=TRAIN)
-    picked = recorder.build(Ours(), case.job).forward()["y"]
+    picked = recorder.build(MinicaffeRunner(), case.job).forward()["y"]
     shares = [(picked == value).mean() for value in (0, 1, 2, 5)]
     assert shares == pytest.approx([0, 1 / 8, 2 / 8, 5 / 8], abs=0.04)
 

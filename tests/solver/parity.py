@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from minicaffe.compare import recorder
-from minicaffe.compare.sides import CaffeError, run_caffe
+from minicaffe.compare.runners import CaffeError, run_caffe
 
 RECORDING = Path(__file__).with_name("parity.npz")
 STEPS, ROWS, CLASSES = 30, 8, 4

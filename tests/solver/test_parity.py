@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from minicaffe.compare.measure import TOLERANCE, measure
-from minicaffe.compare.sides import Name, Ours
+from minicaffe.compare.runners import MinicaffeRunner, Name
 from tests.solver import parity
 from tests.solver.support import arrays, on_each_provider, provider, weights, write_job
 
@@ -17,7 +17,7 @@ def assert_close(ours, theirs):
 
 
 def check(name, results, ops="cpu"):
-    losses, learned = parity.essence(Ours(provider(ops)).results(parity.CASES[name][0]))
+    losses, learned = parity.essence(MinicaffeRunner(provider(ops)).results(parity.CASES[name][0]))
     theirs = results[parity.key(name)]
     assert_close(losses, theirs[: parity.STEPS])
     assert_close(learned, theirs[parity.STEPS :])

@@ -1,4 +1,4 @@
-"""The two sides of a comparison: real Caffe in another interpreter, and minicaffe in this one."""
+"""What runs a job: real Caffe in another interpreter, and minicaffe in this one."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -17,11 +17,44 @@ from minicaffe.compare import recorder
 from minicaffe.errors import FormatError, MinicaffeError
 from minicaffe.layers.base import Context
 from minicaffe.net import TEST, TRAIN, Net
-from minicaffe.ops import Ops
+from minicaffe.ops import Ops, Shape
 from minicaffe.random import Random
 from minicaffe.runtime import Device, default_device
+from minicaffe.solver import Solver, get_solver
 
-Job = dict[str, Any]
+
+class Draw(TypedDict, total=False):
+    """Values from a method of NumPy's RandomState. With `shape`, the blob is reshaped first."""
+
+    draw: str
+    args: list[float]
+    seed: int
+    shape: Shape
+
+
+Recipe = np.ndarray | Draw
+
+
+class Job(TypedDict, total=False):
+    """What both sides run. recorder.py, which must suit Python 2, describes the fields."""
+
+    net: str
+    solver: str
+    phase: str
+    level: int
+    stages: list[str]
+    seed: int
+    weights: list[str]
+    steps: int
+    backward: bool
+    inputs: dict[str, Recipe]
+    diffs: dict[str, Recipe]
+    params: dict[str, list[Draw | None]]
+    state: list[str]
+    trace: dict[str, dict[str, str]]
+    kinks: list[str]
+    layers: list[tuple[str, str, list[str], list[str]]]
+    """Each one's name, type, bottoms and tops."""
 
 
 class Name(NamedTuple):
@@ -37,7 +70,7 @@ class CaffeError(MinicaffeError):
     """Real Caffe could not be started, or could not run a job."""
 
 
-class Ours:
+class MinicaffeRunner:
     """minicaffe, as much of the `caffe` module as the recorder calls."""
 
     TRAIN, TEST = TRAIN, TEST
@@ -49,12 +82,10 @@ class Ours:
     def set_random_seed(self, seed: int) -> None:
         self.context.random.seed(seed)
 
-    def Net(self, source: Any, *state: Any) -> Net:
-        return Net(source, *state, context=replace(self.context), fused=self.fused)
+    def Net(self, source: str, phase: int, level: int = 0, stages: Sequence[str] = ()) -> Net:
+        return Net(source, phase, level, stages, context=replace(self.context), fused=self.fused)
 
-    def get_solver(self, path: str) -> Any:
-        from minicaffe.solver import get_solver
-
+    def get_solver(self, path: str) -> Solver:
         return get_solver(path, context=replace(self.context))
 
     def results(self, job: Job) -> Iterator[tuple[Name, np.ndarray]]:
