@@ -57,7 +57,7 @@ def pycaffe(job):
         return lambda: [net._forward(0, len(net.layers) - 1) for _ in range(job.get("repeat", 1))]
     inputs = given(job)
     if job["peer"] == "frozen":
-        net = net.freeze()
+        net = net.freeze("auto")
     return lambda: net.forward(**inputs)
 
 

@@ -35,17 +35,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from minicaffe.export import deploy, write_onnx
     from minicaffe.export.checked import require_extra
+    from minicaffe.net import rewrite
 
     require_extra()
     inference.refuse_existing(args)
-    part = deploy.inference_part(inference.read_whole(args), args.blobs)
-    inputs, shapes = deploy.input_names(part, args.blobs), inference.data_shapes(part, args)
+    part = rewrite.inference_part(inference.read_whole(args), args.blobs)
+    inputs, shapes = rewrite.input_names(part, args.blobs), inference.data_shapes(part, args)
     for name, shape in args.shape:
         if not inputs or (name and name not in inputs):
             raise NetError(f"--shape names no input of the net; they are {inputs}")
         shapes[name or inputs[0]] = shape
     deploy.report_transforms(part)
-    definition = deploy.with_inputs(part, shapes, args.blobs)
+    definition = rewrite.with_inputs(part, shapes, args.blobs)
     deploy.require_exportable(definition)
     with common.progress("Exporting and checking", None):
         net = inference.trained_net(args, definition)

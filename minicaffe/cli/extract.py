@@ -43,7 +43,7 @@ def _from_files(
     import numpy as np
 
     from minicaffe.cli.samples import Samples
-    from minicaffe.export.deploy import inference_part
+    from minicaffe.net.rewrite import inference_part
 
     samples = Samples(args, paths, inference_part(whole, args.blobs), args.blobs)
 
@@ -70,24 +70,24 @@ def _in_order(spec: "Message", batch_size: int | None) -> None:
 
 def _from_layers(args: argparse.Namespace, whole: "Message") -> tuple[int, Iterator[Rows]]:
     from minicaffe.cli.samples import rows_of
-    from minicaffe.export import deploy
+    from minicaffe.net import rewrite, roles
 
     for name in _FOR_INPUT_ONLY:
         if getattr(args, name) is not None:
             raise NetError(f"--{name} is for INPUT files; a data layer uses its transform_param")
-    everything = deploy.inference_part(whole)
-    tops = [name for spec in filter(deploy.reads_data, everything.layer) for name in spec.top]
-    labels = [name for name in tops if name not in deploy.input_names(everything)]
+    everything = rewrite.inference_part(whole)
+    tops = [name for spec in filter(roles.reads_data, everything.layer) for name in spec.top]
+    labels = [name for name in tops if name not in rewrite.input_names(everything)]
     blobs = list(dict.fromkeys(args.blobs + labels))
-    part = deploy.inference_part(whole, blobs)
-    sources = list(filter(deploy.reads_data, part.layer))
+    part = rewrite.inference_part(whole, blobs)
+    sources = list(filter(roles.reads_data, part.layer))
     advice = "name the images or arrays as INPUT, or with --data FILE"
     if not sources or any(spec.type == "Input" for spec in part.layer):
         raise NetError(f"the net has inputs that no data layer fills; {advice}")
     for spec in sources:
         _in_order(spec, args.batch_size)
     net = inference.trained_net(args, part)
-    steps = [step for step in net.steps if deploy.reads_data(step.layer_param)]
+    steps = [step for step in net.steps if roles.reads_data(step.layer_param)]
     counts = {step.name: getattr(step.layer, "record_count", None) or 0 for step in steps}
     total, size = max(counts.values()), steps[0].top[0].shape[0]
     if not total or set(counts.values()) != {total}:

@@ -85,7 +85,7 @@ def _read(path: str, args: argparse.Namespace) -> "Message":
 
 def read_whole(args: argparse.Namespace) -> "Message":
     """MODEL's definition, with that of --then joined on."""
-    from minicaffe.export.deploy import joined
+    from minicaffe.net.rewrite import joined
 
     definition = _read(common.model_path(args), args)
     return joined(definition, _read(args.then, args)) if args.then else definition
@@ -93,9 +93,9 @@ def read_whole(args: argparse.Namespace) -> "Message":
 
 def data_shapes(part: "Message", args: argparse.Namespace) -> "dict[str, Shape]":
     """The shapes of the inputs and of the data layers' tops, as far as they can be found out."""
-    from minicaffe.export.deploy import reads_data
     from minicaffe.layers.base import Context
     from minicaffe.net import Net
+    from minicaffe.net.roles import reads_data
 
     shapes = {}
     for spec in part.layer:

@@ -154,7 +154,7 @@ def _print_table(results: list[tuple[str, Found]], boxes: bool) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from minicaffe.cli.samples import Samples
-    from minicaffe.export.deploy import inference_part
+    from minicaffe.net.rewrite import inference_part
 
     if not (paths := inference.input_paths(args)):
         raise DataError("name the images or arrays to run the net on, after the net")

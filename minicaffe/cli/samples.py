@@ -16,8 +16,8 @@ from minicaffe.data.arrays import Table, array_file_kind
 from minicaffe.data.images import read_image
 from minicaffe.data.lists import read_image_list
 from minicaffe.errors import DataError, MinicaffeError, NetError, format_shape
-from minicaffe.export import deploy, probes
-from minicaffe.net import Net
+from minicaffe.export import probes
+from minicaffe.net import Net, rewrite
 from minicaffe.ops import Shape
 from minicaffe.schema import Message
 
@@ -52,7 +52,7 @@ class Samples:
     def __init__(
         self, args: argparse.Namespace, paths: list[str], part: Message, blobs: list[str]
     ) -> None:
-        self._root, self._inputs = args.root, deploy.input_names(part, blobs)
+        self._root, self._inputs = args.root, rewrite.input_names(part, blobs)
         if not self._inputs:
             raise NetError("the net has no input for the samples")
         self._declared = inference.data_shapes(part, args)
@@ -69,7 +69,7 @@ class Samples:
         self._declared_batch = first[0] if first else 1
         self._batch = args.batch_size or self._declared_batch
         shapes = {name: (self._declared_batch, *x.shape) for name, x in head.arrays.items()}
-        self.net: Net = inference.trained_net(args, deploy.with_inputs(part, shapes, blobs))
+        self.net: Net = inference.trained_net(args, rewrite.with_inputs(part, shapes, blobs))
 
     def _open(self, path: str) -> tuple[int, Iterator[Batch]]:
         """How many samples a path holds, and each of them, without the batch axis."""

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from minicaffe.cli import scoring
     from minicaffe.layers.registry import type_problem
-    from minicaffe.net.feed import feed_from
+    from minicaffe.net.rewrite import feed_from
     from minicaffe.schema import pb, read_net
     from minicaffe.solver import metrics, report
     from minicaffe.solver.diagnosis import diagnose

@@ -12,7 +12,7 @@ from minicaffe.errors import NetError, SolverError
 from minicaffe.layers.base import TEST
 from minicaffe.layers.registry import type_problem
 from minicaffe.net import weights as stored
-from minicaffe.net.feed import feed_from
+from minicaffe.net.rewrite import feed_from
 from minicaffe.schema import Message, is_solver, pb, read_net, read_solver, set_field
 from minicaffe.solver import get_solver, metrics, report, snapshots
 from minicaffe.solver.load import TRAIN_NET_FIELDS

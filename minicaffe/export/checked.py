@@ -2,18 +2,22 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minicaffe import files
 from minicaffe.errors import ExportError, format_shape, import_extra
 from minicaffe.export import probes
-from minicaffe.export.deploy import deploy_twin
-from minicaffe.export.model import Trace, to_model, trace
+from minicaffe.export.deploy import inference_copy
+from minicaffe.export.model import Dims, Trace, to_model, trace
 from minicaffe.export.probes import Arrays, Axis
 from minicaffe.export.session import open_session, runtime_errors
 from minicaffe.net import Net
+
+if TYPE_CHECKING:
+    import onnx
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +48,7 @@ def difference(found: np.ndarray, expected: np.ndarray) -> str | None:
 
 
 class Export:
-    """A model of a `deploy_twin` at its present shapes, which has been checked.
+    """A model of an `inference_copy` at its present shapes, which has been checked.
 
     Attributes:
         model, session: the ModelProto, and ONNX Runtime's session of it.
@@ -57,7 +61,7 @@ class Export:
     ) -> None:
         # Random masks cannot be compared, so such a net is checked without them.
         random = any(spec.dropout_param.sample_weights_test for spec in net.definition.layer)
-        self.net = deploy_twin(net, [*blobs, *net.inputs], steady=True) if random else net
+        self.net = inference_copy(net, [*blobs, *net.inputs], steady=True) if random else net
         self.serving = serving
         self.shapes = probes.input_shapes(net)
         known = {name: net.blobs[name].read().copy() for name in net.inputs}
@@ -101,19 +105,19 @@ class Export:
     def _trace(self) -> Trace:
         return trace(self.net, self.shapes, self.axes, self.serving)
 
-    def _input_dims(self) -> dict[str, list]:
-        dims: dict[str, list] = {name: list(shape) for name, shape in self.shapes.items()}
+    def _input_dims(self) -> Dims:
+        dims: Dims = {name: list(shape) for name, shape in self.shapes.items()}
         for axis in self.axes:
             for name in axis.inputs:
                 dims[name][axis.position] = axis.name
         return dims
 
-    def _dims(self, blobs: Sequence[str], traced: Trace) -> dict[str, list]:
+    def _dims(self, blobs: Sequence[str], traced: Trace) -> Dims:
         """The blobs' shapes, with an axis's name, or None, for each length that changes."""
         net = self.net
         probes.reshape(net, self.shapes)
         built = {name: net.blobs[name].shape for name in blobs}
-        dims: dict[str, list] = {name: list(shape) for name, shape in built.items()}
+        dims: Dims = {name: list(shape) for name, shape in built.items()}
         for axis in self.axes:
             probes.reshape(net, axis.set(self.shapes, axis.larger))
             for name in blobs:
@@ -182,25 +186,27 @@ def require_extra() -> None:
         import_extra(module, "onnx", "ONNX export")
 
 
-def prepare(net: Net, inputs: Mapping[str, Any] | None, blobs: Sequence[str], own: bool) -> Net:
-    """The `deploy_twin`, holding `inputs`."""
+def prepare(
+    net: Net, inputs: Mapping[str, ArrayLike] | None, blobs: Sequence[str], own: bool
+) -> Net:
+    """The `inference_copy`, holding `inputs`."""
     require_extra()
-    twin = deploy_twin(net, blobs, independent=own)
+    copy = inference_copy(net, blobs, independent=own)
     # An input that only a loss read is no longer there.
-    given = {k: v for k, v in (inputs or {}).items() if k in twin.inputs or k not in net.blobs}
-    twin.set_inputs(given)
-    if not (blobs or twin.outputs):
+    given = {k: v for k, v in (inputs or {}).items() if k in copy.inputs or k not in net.blobs}
+    copy.set_inputs(given)
+    if not (blobs or copy.outputs):
         raise ExportError("the net has no outputs")
-    return twin
+    return copy
 
 
 def to_onnx(
     net: Net,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, ArrayLike] | None = None,
     *,
     outputs: Sequence[str] = (),
     dynamic: bool = True,
-) -> Any:
+) -> "onnx.ModelProto":
     """Return the net's TEST phase as an ONNX ModelProto, or raise ExportError.
 
     The model is run against the net, at its shapes and at another length of each axis that is left
@@ -209,19 +215,27 @@ def to_onnx(
     Data layers become inputs and losses are left out. `outputs` names blobs to have in place of the
     net's own outputs. Without `dynamic`, every shape is fixed.
     """
-    twin = prepare(net, inputs, outputs, own=False)
-    for layer in probes.stateful(twin):
+    copy = prepare(net, inputs, outputs, own=False)
+    for layer in probes.stateful(copy):
         logger.warning(
             'An ONNX model keeps no state, so layer "%s" starts every run from zeros. To carry a '
             "sequence from one run to the next, use an LSTM or RNN with expose_hidden: true.",
             layer.layer_param.name,
         )
-    return Export(twin, list(dict.fromkeys(outputs or twin.outputs)), dynamic).model
+    return Export(copy, list(dict.fromkeys(outputs or copy.outputs)), dynamic).model
 
 
-def write_onnx(net: Net, path: files.PathLike, *, replace: bool = True, **options: Any) -> Any:
-    """Write `to_onnx(net, **options)` to a file, which appears whole or not at all."""
-    model = to_onnx(net, **options)
+def write_onnx(
+    net: Net,
+    path: files.PathLike,
+    *,
+    inputs: Mapping[str, ArrayLike] | None = None,
+    outputs: Sequence[str] = (),
+    dynamic: bool = True,
+    replace: bool = True,
+) -> "onnx.ModelProto":
+    """Write what `to_onnx` returns to a file, which appears whole or not at all."""
+    model = to_onnx(net, inputs, outputs=outputs, dynamic=dynamic)
     with files.atomic_path(path, replace=replace) as temporary:
         temporary.write_bytes(model.SerializeToString())
     return model

@@ -1,7 +1,7 @@
 """From a net to a graph, and from the graph to ONNX's protocol buffers."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,12 @@ from minicaffe.export.probes import Axis, Shapes, reshape
 from minicaffe.layers.base import Role
 from minicaffe.layers.graph import OPSET, TYPE_CODES, Body, Graph, Node
 from minicaffe.net import Net
+
+if TYPE_CHECKING:
+    import onnx
+
+Dims = dict[str, list[int | str | None]]
+"""Shapes by name. A length that may change is its axis's name, or None."""
 
 MAX_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the nodes
 _IR_VERSION = 8
@@ -92,12 +98,12 @@ class _Writer:
     def renamed(self, values: Sequence[str]) -> list[str]:
         return [self.names.get(value, value) for value in values]
 
-    def node(self, node: Node) -> Any:
+    def node(self, node: Node) -> "onnx.NodeProto":
         attributes = {key: self._attribute(value) for key, value in node.attributes.items()}
         wiring = self.renamed(node.inputs), self.renamed(node.outputs)
         return self.onnx.helper.make_node(node.op, *wiring, name=node.outputs[0], **attributes)
 
-    def _attribute(self, value: Any) -> Any:
+    def _attribute(self, value: object) -> object:
         if isinstance(value, np.ndarray):
             return self.onnx.numpy_helper.from_array(value)
         if not isinstance(value, Body):
@@ -106,7 +112,7 @@ class _Writer:
         ends = [list(map(untyped, names)) for names in (value.inputs, value.outputs)]
         return self.onnx.helper.make_graph(list(map(self.node, value.nodes)), "body", *ends)
 
-    def constants(self, graph: Graph, proto: Any) -> None:
+    def constants(self, graph: Graph, proto: "onnx.GraphProto") -> None:
         """Add the constants that are read. Weights that layers share are stored once."""
         first: dict[tuple, str] = {}
         size = 0
@@ -128,8 +134,8 @@ class _Writer:
             )
 
 
-def to_model(traced: Trace, outputs: dict[str, str], dims: dict[str, list], title: str) -> Any:
-    """A ModelProto. `outputs` gives each output's value; `dims` has shapes, where known."""
+def to_model(traced: Trace, outputs: dict[str, str], dims: Dims, title: str) -> "onnx.ModelProto":
+    """`outputs` gives each output's value; `dims` has shapes, where known."""
     writer = _Writer(traced, outputs)
     helper = writer.onnx.helper
     model = writer.onnx.ModelProto(

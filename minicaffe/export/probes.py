@@ -1,19 +1,19 @@
 """Trying a net out: which input axes can change, and what values it can be run on."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from minicaffe.errors import ExportError, MinicaffeError
-from minicaffe.layers.base import Role
+from minicaffe.layers.base import Layer, Role
 from minicaffe.net import Net
 from minicaffe.ops import Shape
 
 Arrays = dict[str, np.ndarray]
 Shapes = dict[str, Shape]
+Maker = Callable[[Shape], np.ndarray]
 
 
 class Axis(NamedTuple):
@@ -109,8 +109,13 @@ def _candidates(shapes: Shapes, known: Arrays) -> Iterator[Arrays]:
             )
             tiled[name] = array[index]
         yield tiled
-    noise, bits, zeros = rng.standard_normal, partial(rng.integers, 0, 2), np.zeros
-    kinds: list[Any] = [(noise, noise), (noise, bits), (bits, bits), (noise, zeros), (zeros, zeros)]
+    noise, zeros = rng.standard_normal, np.zeros
+
+    def bits(shape: Shape) -> np.ndarray:
+        return rng.integers(0, 2, shape)
+
+    kinds: list[tuple[Maker, Maker]]
+    kinds = [(noise, noise), (noise, bits), (bits, bits), (noise, zeros), (zeros, zeros)]
     for first, others in kinds:
         yield {name: (others if i else first)(s) for i, (name, s) in enumerate(shapes.items())}
 
@@ -130,7 +135,7 @@ def sample(net: Net, shapes: Shapes, known: Arrays, blobs: Sequence[str]) -> tup
     )
 
 
-def stateful(net: Net) -> list[Any]:
+def stateful(net: Net) -> list[Layer]:
     """The recurrent layers that start a pass where the last one ended."""
     return [s.layer for s in net.steps if s.role is Role.COMPUTE and s.layer.saved_state()]
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 from minicaffe.errors import ExportError, import_extra
 from minicaffe.system import get_num_threads
+
+if TYPE_CHECKING:
+    import onnx
+    import onnxruntime
 
 
 @contextmanager
@@ -19,7 +23,7 @@ def runtime_errors() -> Iterator[None]:
         raise
 
 
-def open_session(model: Any, serving: bool) -> Any:
+def open_session(model: "onnx.ModelProto", serving: bool) -> "onnxruntime.InferenceSession":
     """Only a session for `serving` keeps its threads spinning and its memory between runs."""
     runtime = import_extra("onnxruntime", "onnx", "ONNX export")
     options = runtime.SessionOptions()

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, KeysView, ValuesView
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from minicaffe.net import weights as stored
 from minicaffe.net.core import Core, Hook
 from minicaffe.net.definition import read_definition, set_state
 from minicaffe.schema import source_path
+
+if TYPE_CHECKING:
+    from minicaffe.inference.frozen import Engine, FrozenNet
 
 FilePath = str | bytes | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
@@ -188,15 +191,14 @@ class Net(Core):
         """Write the weights in Caffe's HDF5 layout."""
         stored.save_hdf5(self, os.fsdecode(path))
 
-    def freeze(self, engine: str | None = None) -> Any:
+    def freeze(self, engine: "Engine" = "onnxruntime") -> "FrozenNet":
         """A copy for serving: the same `forward`, run by ONNX Runtime. Needs the [onnx] extra.
 
-        If this net's own kernels prove faster, the copy keeps them, unless `engine` names one:
-        "onnxruntime" or "minicaffe".
+        With `engine="minicaffe"` it keeps this net's kernels, and "auto" takes the faster.
         """
-        from minicaffe.export import freeze
+        from minicaffe.inference.frozen import FrozenNet
 
-        return freeze(self, engine=engine)
+        return FrozenNet(self, engine)
 
     def blob(self, name: str) -> Blob:
         """`blobs[name]`, with a helpful error."""

@@ -9,7 +9,7 @@ import pytest
 from minicaffe.data import rows
 from minicaffe.errors import DataError, FileError, FormatError, NetError
 from minicaffe.layers.base import TEST, TRAIN
-from minicaffe.net.feed import feed_from
+from minicaffe.net.rewrite import feed_from
 from minicaffe.random import Random
 from minicaffe.schema import read_net
 from tests.data.samples import assert_same, build, layer, read, write_h5

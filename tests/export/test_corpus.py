@@ -17,8 +17,9 @@ from minicaffe.compare.jobs import make_job, read_model
 from minicaffe.compare.runners import MinicaffeRunner
 from minicaffe.data.images import read_image
 from minicaffe.data.resize import resize
-from minicaffe.export import deploy, to_onnx
+from minicaffe.export import to_onnx
 from minicaffe.export.checked import difference
+from minicaffe.net.rewrite import inference_part, with_inputs
 from minicaffe.schema import read_net
 from tests.conftest import outside
 from tests.test_corpus import FULL, each, manifest, python_modules, small_inputs
@@ -70,7 +71,7 @@ def test_trained_model_matches_in_opencv_5(row, shared, tmp_path):
         command += ["--shape", "1,3,32,32"]
     assert main(list(map(str, command))) == 0
 
-    definition = deploy.with_inputs(deploy.inference_part(read_net(row["file"])), shapes)
+    definition = with_inputs(inference_part(read_net(row["file"])), shapes)
     net = minicaffe.Net(definition, weights=row["weights"][0])
     photo, inputs = read_image(shared / "voc/VOCdevkit/VOC2007/JPEGImages/000021.jpg"), {}
     for name in net.inputs:

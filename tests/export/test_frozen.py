@@ -1,3 +1,6 @@
+import copy
+import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,7 +25,7 @@ def net():
     return build(SHAPE, CLASSIFIER)
 
 
-@pytest.mark.parametrize("engine", [None, "onnxruntime", "minicaffe"])
+@pytest.mark.parametrize("engine", ["auto", "onnxruntime", "minicaffe"])
 def test_the_same_calls_give_the_same_results(net, engine):
     frozen = net.freeze(engine)
     calls = [
@@ -45,7 +48,7 @@ def test_the_same_calls_give_the_same_results(net, engine):
     assert_same(frozen.forward_all(data=many), net.forward_all(data=many))
 
 
-@pytest.mark.parametrize("engine", [None, "onnxruntime", "minicaffe"])
+@pytest.mark.parametrize("engine", ["auto", "onnxruntime", "minicaffe"])
 def test_blobs_work_as_in_pycaffe(net, engine):
     frozen = net.freeze(engine)
     for seed in range(3):
@@ -84,8 +87,9 @@ def test_it_does_not_follow_the_net():
     assert_same(frozen.forward(data=x), {"prob": expected})
 
 
-def test_threads_get_their_own_results(net):
-    frozen = net.freeze("onnxruntime")
+@pytest.mark.parametrize("engine", ["onnxruntime", "minicaffe"])
+def test_threads_get_their_own_results(net, engine):
+    frozen = net.freeze(engine)
     inputs = [noise(1 + seed % 3, 3, 10, 12, seed=seed) for seed in range(60)]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda x: frozen.forward(data=x), inputs))
@@ -100,6 +104,7 @@ def test_threads_get_their_own_results(net):
         ({"image": noise(*SHAPE)}, "inputs are"),
         ({"blobs": ["fc9"], "data": noise(*SHAPE)}, "no blob"),
         ({"start": "fc7", "data": noise(*SHAPE)}, "no inner blobs"),
+        ({"start": "cnv1", "data": noise(*SHAPE)}, 'did you mean "conv1"'),
     ],
 )
 def test_mistakes_are_explained_and_do_no_harm(net, call, message):
@@ -107,3 +112,35 @@ def test_mistakes_are_explained_and_do_no_harm(net, call, message):
     with pytest.raises(NetError, match=message):
         frozen.forward(**call)
     assert_same(frozen.forward(data=noise(*SHAPE)), net.forward(data=noise(*SHAPE)))
+
+
+def test_threads_do_not_wait_for_each_other(net):
+    frozen, both_inside = net.freeze(), threading.Barrier(2, timeout=30)
+    [plan] = frozen._plans
+
+    class Meeting:
+        def run(self, *arguments):
+            both_inside.wait()
+            return plan.session.run(*arguments)
+
+    frozen._plans[0] = plan._replace(session=Meeting())
+    inputs = [noise(*SHAPE, seed=seed) for seed in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda x: frozen.forward(data=x), inputs))
+    for x, found in zip(inputs, results, strict=True):
+        assert_same(found, net.forward(data=x))
+
+
+def test_engines_race_only_on_request(net, monkeypatch):
+    times = iter([1, 2])  # ours, then ONNX Runtime's
+    monkeypatch.setattr("minicaffe.inference.frozen._seconds", lambda work: next(times))
+    assert net.freeze().engine == "onnxruntime"
+    assert net.freeze("auto").engine == "minicaffe"
+    with pytest.raises(NetError, match="engine must be"):
+        net.freeze("fastest")
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_it_cannot_be_copied(net, duplicate):
+    with pytest.raises(NetError, match="cannot be copied or pickled"):
+        duplicate(net.freeze())

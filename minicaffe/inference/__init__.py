@@ -1,0 +1,1 @@
+"""Running a trained net: over files of samples, or frozen for serving."""
