@@ -4,21 +4,27 @@ Names from users' files pass through here, so no text is read as markup or as te
 """
 
 import logging
+import math
 import os
-import re
 import sys
 import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from minicaffe.progress import Progress
+from minicaffe.reports.text import plain
 
+if TYPE_CHECKING:
+    from minicaffe.solver.feeding import Records
+    from minicaffe.solver.metrics import Precision
 
-def plain(text: object) -> str:
-    """Spell out control characters, newlines excepted."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+_SAMPLES = {
+    "TEST": "test samples",
+    "SYNTHETIC": "synthetic test samples",
+    "TRAINING": "training samples; --test-data scores unseen ones",
+}
 
 
 def say(text: object = "") -> None:
@@ -51,7 +57,23 @@ def print_table(
 
 
 def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def print_precision(found: "Precision", records: "Records") -> None:
+    """Print each class's average precision, and their mean."""
+    rows = zip(found.positives.tolist(), found.by_class.tolist(), strict=True)
+    print_table(
+        ("class", "positives", "AP"),
+        [(f"class {index}", count, _figure(ap)) for index, (count, ap) in enumerate(rows)],
+    )
+    empty = int((found.positives == 0).sum())
+    note = f"; classes with no positive sample, left out: {empty}" if empty else ""
+    say(f"mAP = {_figure(found.mean)} ({found.samples} {_SAMPLES[records.name]}{note})")
+
+
+def _figure(value: float) -> str:
+    return "n/a" if math.isnan(value) else f"{value:.4f}"
 
 
 @contextmanager
@@ -79,11 +101,30 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
     task = bar.add_task(plain(label), total=total, completed=done, note="")
 
     def advance(count: int = 1, note: str | None = None) -> None:
-        fields: dict[str, Any] = {} if note is None else {"note": plain(note)}
-        bar.update(task, advance=count, **fields)
+        bar.advance(task, count)
+        if note is not None:
+            bar.update(task, note=plain(note))
 
     with bar:
         yield advance
+
+
+@contextmanager
+def tracking(label: str) -> Iterator[Progress]:
+    """A `progress` argument for the library. Each run that it reports from 0 gets a bar."""
+    with ExitStack() as bars:
+        advance: Callable[..., None]
+        shown = 0
+
+        def show(done: int, total: int) -> None:
+            nonlocal advance, shown
+            if done == 0:
+                bars.close()
+                advance, shown = bars.enter_context(progress(label, total)), 0
+            advance(done - shown)
+            shown = done
+
+        yield show
 
 
 class _Glog(logging.Formatter):

@@ -129,10 +129,14 @@ class ArrayFile:
         with self.opened() as arrays:
             return list(map(str, arrays))
 
-    def read_all(self) -> dict[str, np.ndarray]:
-        """Every array, whole. Those that NumPy stored plainly are mapped, not read."""
+    def read(self, name: str) -> np.ndarray:
+        """One whole array of real numbers. If NumPy stored it plainly, it is mapped, not read."""
         with self.opened() as arrays:
-            return {name: np.asarray(arrays[name]) for name in arrays}
+            array = np.asarray(arrays[name])
+        if array.dtype.kind not in "biuf":
+            subject = f'"{self.name}"' if self._kind == "npy" else f'"{name}" in "{self.name}"'
+            raise DataError(f"{subject} must be an array of real numbers.")
+        return array
 
     def describe(self, names: Sequence[str]) -> list[tuple[tuple[int, ...], np.dtype]]:
         """The shape and type of each named array, which must hold rows of numbers."""

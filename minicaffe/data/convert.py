@@ -2,27 +2,30 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from minicaffe import files
+from minicaffe.data import voc
 from minicaffe.data.arrays import Table, array_file_kind
 from minicaffe.data.batches import ListedImages, decoders
 from minicaffe.data.database import Database
 from minicaffe.data.datums import encoded_datum, raw_datum
 from minicaffe.data.hdf5_writer import write_hdf5
 from minicaffe.data.images import decode_image, encode_image
+from minicaffe.data.lists import read_image_list
 from minicaffe.data.lmdb_file import Lmdb
 from minicaffe.data.stores import LevelDb, backend_of
 from minicaffe.errors import DataError, FileError, format_shape
+from minicaffe.ops import Shape
+from minicaffe.progress import Progress, unwatched
 from minicaffe.random import Random
 from minicaffe.schema.blobs import legacy_blob
 
 T = TypeVar("T")
-Advance = Callable[[int], object]  # told how many more records are done
 
 _GROUP = 32  # images in memory at a time
 _LONGEST_KEY = 511
@@ -31,23 +34,57 @@ _DATABASE_FILE = re.compile(
 )
 
 
+def convert_images(
+    listing: Path,
+    output: Path,
+    *,
+    root: str = "",
+    backend: str | None = None,
+    size: tuple[int, int] = (0, 0),
+    gray: bool = False,
+    shuffle: bool = False,
+    seed: int | None = None,
+    same_size: bool = False,
+    encoding: str | None = None,
+    replace: bool = False,
+    progress: Progress = unwatched,
+) -> int:
+    """Write the images of a list to a data set, and return their number.
+
+    `backend` is "lmdb", "leveldb" or "hdf5"; by default the output's name chooses HDF5, or else
+    LMDB. `size` is the height and width to resize to. An `encoding` of None stores raw pixels, ""
+    keeps each file's own format, and an extension such as "png" chooses one.
+    """
+    backend = backend or ("hdf5" if output.suffix.lower() in (".h5", ".hdf5") else "lmdb")
+    if backend == "hdf5" and encoding is not None:
+        raise DataError("HDF5 holds pixels; drop -encoded and -encode_type, or write an LMDB.")
+    images = ListedImages(read_image_list(listing, root), not gray, size)
+    image_set = ImageSet(images, progress, shuffle, seed)
+    if backend == "hdf5":
+        image_set.write_hdf5(output, replace)
+    else:
+        image_set.write_database(output, backend, replace, encoding, same_size)
+    return len(images.listing)
+
+
 class ImageSet:
     """The images of a list, to be written to a data set."""
 
     def __init__(
-        self, images: ListedImages, advance: Advance, shuffle: bool = False, seed: int | None = None
+        self, images: ListedImages, progress: Progress, shuffle: bool, seed: int | None
     ) -> None:
-        self.images, self.advance = images, advance
+        self.images, self.progress = images, progress
         self.order = np.arange(len(images.listing))
         if shuffle:
             Random(seed).shuffle(self.order)
 
     def _groups(self, job: Callable[[int], T]) -> Iterator[tuple[np.ndarray, list[T]]]:
         pool = decoders()
+        self.progress(0, len(self.order))
         for start in range(0, len(self.order), _GROUP):
             indices = self.order[start : start + _GROUP]
             yield indices, pool.map(job, indices)
-            self.advance(len(indices))
+            self.progress(start + len(indices), len(self.order))
 
     def _reader(self, same_size: bool) -> Callable[[int], np.ndarray]:
         first, where = self.order[0], self.images.listing.where
@@ -77,8 +114,7 @@ class ImageSet:
     def write_database(
         self, path: Path, backend: str, replace: bool, encoding: str | None, same_size: bool
     ) -> None:
-        """Datums under Caffe's keys. An `encoding` of None stores raw pixels, "" keeps each
-        file's own format, and an extension such as "png" chooses one."""
+        """Datums under Caffe's keys."""
         if replace and path.exists() and not _is_only_a_database(path):
             raise FileError(f'"{path}" is not just a database, so it is not replaced.')
         images, listing = self.images, self.images.listing
@@ -125,7 +161,7 @@ def _is_only_a_database(path: Path) -> bool:
     return path.is_dir() and all(map(_DATABASE_FILE.fullmatch, os.listdir(path)))
 
 
-def _other_size(where: str, shape: tuple, first: str, expected: tuple) -> DataError:
+def _other_size(where: str, shape: Shape, first: str, expected: Shape) -> DataError:
     return DataError(
         f"{where}: the image is {format_shape(shape)}, but that of {first} is "
         f"{format_shape(expected)}. Give them one size with -resize_height and -resize_width."
@@ -145,12 +181,13 @@ class MeanImage:
             self._records = Database(source)
         self.count = self._records.count
 
-    def compute(self, advance: Advance) -> np.ndarray:
+    def compute(self, progress: Progress = unwatched) -> np.ndarray:
         total = 0.0
+        progress(0, self.count)
         for start in range(0, self.count, _GROUP):
             count = min(_GROUP, self.count - start)
             total += self._read(start, count).sum(axis=0, dtype=np.float64)
-            advance(count)
+            progress(start + count, self.count)
         mean = np.asarray(total / self.count, np.float32)
         return mean.reshape((1, 1, 1, *mean.shape)[-3:])
 
@@ -175,8 +212,15 @@ def write_mean(path: Path, mean: np.ndarray, replace: bool) -> None:
         temporary.write_bytes(legacy_blob(mean[None]).SerializeToString())
 
 
-def write_image_list(path: Path, labels: dict[Path, list[int]], replace: bool) -> None:
-    """Absolute names, so that the list needs no root folder."""
+def convert_voc(
+    devkit: Path, split: str, path: Path, year: str | None = None, replace: bool = False
+) -> tuple[int, Sequence[str]]:
+    """Write a split as an image list. Return the number of images, and the labels' classes.
+
+    The names are absolute, so that the list needs no root folder.
+    """
+    classes, labels = voc.read_split(voc.find_year(devkit, year), split)
     lines = (f"{os.path.abspath(name)} {' '.join(map(str, row))}\n" for name, row in labels.items())
     with files.atomic_path(path, replace=replace) as temporary:
         temporary.write_text("".join(lines), "utf-8", "surrogateescape")
+    return len(labels), classes

@@ -29,11 +29,11 @@ class _Named(Protocol):
 Named = TypeVar("Named", bound=_Named)
 
 
-def load(net: Core, path: PathLike, *, resuming: bool = False) -> None:
+def load(net: Core, path: PathLike, *, resuming: bool = False, quiet: bool = False) -> None:
     """Copy a file's weights into the layers of the same name. A failed load changes nothing.
 
     `resuming` says that the file is a snapshot of this very net: every layer must be in it, and
-    layers with one name are told apart by their order.
+    layers with one name are told apart by their order. `quiet` logs nothing.
     """
     where = f'"{path}"'
     everything = schema.read_weights(path)
@@ -73,6 +73,8 @@ def load(net: Core, path: PathLike, *, resuming: bool = False) -> None:
         if source.diff is not None:
             blob.diff = source.diff.reshape(blob.shape)
     _mark_trained(net, [blob for blob, _ in copies])
+    if quiet:
+        return
     if left := _lacking(net):
         logger.warning(
             "%s leaves these layers at their fillers: %s.%s", where, _listed(left), spare

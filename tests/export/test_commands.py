@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import minicaffe
 from minicaffe.cli import main
 from minicaffe.data.resize import resize
 from minicaffe.schema import array_to_blob
@@ -221,3 +222,75 @@ def test_mistakes(folder, classifier, capsys, words, message):
     assert main(words.split()) == 1
     assert message in capsys.readouterr().err
     assert not list(folder.glob("*out.h5*"))
+
+
+def test_predict_from_python(folder, classifier):
+    net, (model, _, weights) = classifier
+    prob = net.forward(data=(planes(10) - channels(1, 2, 3)) / 100)["prob"]
+    options = {"weights": weights, "labels": list("abcdefghij"), "top": 2}
+    options["preprocessing"] = minicaffe.Preprocessing(mean=(1, 2, 3), std=100)
+    text, seen = (folder / model).read_text(), []
+    for source, inputs in [(model, "images"), (text, iter(NAMES)), (model, planes(10))]:
+        found = minicaffe.predict(source, inputs, **options, progress=lambda *at: seen.append(at))
+        assert [p.results[0].label for p in found] == ["abcdefghij"[i] for i in prob.argmax(1)]
+        scores = [[result.score for result in p.results] for p in found]
+        np.testing.assert_allclose(scores, -np.sort(-prob)[:, :2], atol=1e-6)
+    assert seen == [(0, 5), (2, 5), (4, 5), (5, 5)] * 3
+    [one] = minicaffe.predict(model, folder / NAMES[0], **options)
+    assert (one.input, one.kind) == (str(folder / NAMES[0]), "classes")
+
+
+def test_extract_from_python(classifier):
+    net, (model, _, weights) = classifier
+    found = minicaffe.extract(model, "list.txt", blobs="fc7", weights=[weights])
+    expected = net.forward(["fc7"], data=planes(10))["fc7"]
+    np.testing.assert_allclose(found.blobs["fc7"], expected, atol=1e-3)
+    assert (found.labels["label"].tolist(), found.names) == ([0, 1, 2, 3, 4], NAMES)
+
+
+@pytest.mark.parametrize("transform", ['mean_file: "mean.binaryproto"', "mean_value: [1, 2, 3]"])
+def test_files_are_transformed_as_the_data_layer_does_it(transform):
+    source = f"""layer {{ name: "in" type: "ImageData" top: "data" top: "label"
+        transform_param {{ crop_size: 9 scale: 0.3 {transform} }}
+        image_data_param {{ source: "list.txt" batch_size: 2 new_height: 14 new_width: 14 }} }}"""
+    by_layer = minicaffe.extract(source, blobs="data").blobs["data"]
+    by_files = minicaffe.extract(source, "images", blobs="data").blobs["data"]
+    np.testing.assert_array_equal(by_files, by_layer)
+    both = source.replace(transform, 'mean_file: "mean.binaryproto" mean_value: 1')
+    with pytest.raises(minicaffe.MinicaffeError, match="both mean_file and mean_value"):
+        minicaffe.extract(both, "images", blobs="data")
+
+
+@pytest.mark.parametrize("mean", [MEAN, "mean.npy"])
+def test_a_mean_image_as_an_array(classifier, mean):
+    np.save("mean.npy", MEAN)
+    options = minicaffe.Preprocessing(mean=mean)
+    found = minicaffe.extract(classifier[1][0], "images", blobs="data", preprocessing=options)
+    np.testing.assert_array_equal(found.blobs["data"], (planes(14) - MEAN)[..., 2:12, 2:12])
+
+
+def test_a_layer_that_the_weights_need_not_hold_keeps_its_filler(folder, classifier):
+    up = """layer { name: "up" type: "Deconvolution" bottom: "conv1" top: "up" param { lr_mult: 0 }
+        convolution_param { num_output: 4 group: 4 kernel_size: 2 stride: 2 bias_term: false
+                            weight_filler { type: "bilinear" } } }"""
+    text = nets.deploy_text(SHAPE, nets.BODY + up)
+    assert minicaffe.extract(text, "images", blobs="up", weights=classifier[1][2]).blobs["up"].any()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "preprocessing", "message"),
+    [
+        ([], {}, "name the images"),
+        (np.array(["cat.jpg"]), {}, "real numbers"),
+        ("images", {"channels": "RBG"}, "bgr"),
+        ("images", {"size": (3, 10, 10)}, "a height and a width"),
+        ("images", {"mean": np.zeros((2, 3, 4, 4))}, "not one image"),
+        ("images", {"scale": np.inf}, "finite"),
+        (["images", "small.png"], {"size": "own"}, "one array holds one shape"),
+    ],
+)
+def test_mistakes_in_python(classifier, inputs, preprocessing, message):
+    Image.new("RGB", (12, 12)).save("small.png")
+    options = minicaffe.Preprocessing(**preprocessing)
+    with pytest.raises(minicaffe.MinicaffeError, match=message):
+        minicaffe.extract(classifier[1][0], inputs, blobs="data", preprocessing=options)

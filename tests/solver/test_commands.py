@@ -1,5 +1,6 @@
 """`minicaffe train`, `test` and `examples`, and the command line's frame."""
 
+import ast
 import re
 import runpy
 import subprocess
@@ -11,8 +12,8 @@ import numpy as np
 import pytest
 
 import minicaffe
-from minicaffe.cli import COMMANDS, main, output
-from minicaffe.cli.common import bundled_models
+from minicaffe.cli import COMMANDS, flags, main, output
+from minicaffe.data.examples import bundled_models
 from minicaffe.errors import FileError
 from minicaffe.schema import read_weights
 from tests.solver.support import DATA, HEAD, NET, arrays, loss, weights, write_h5, write_job
@@ -101,6 +102,14 @@ def test_real_training_is_never_scored_on_the_sample(command):
     assert "100 training samples" in text and "synthetic" not in text
 
 
+def test_the_sample_is_told_by_its_content(command):
+    command("examples")
+    np.savez("train.npz", **features(100, 0))
+    for part in ("train", "test"):
+        Path(f"models/synthetic_{part}.txt").write_text("train.npz")
+    assert "synthetic" not in command("train", EXAMPLE, *SHORT)
+
+
 def test_the_sample_is_small_and_is_what_the_script_makes():
     models = bundled_models()
     runpy.run_path(str(models / "make_sample.py"))["make_sample"](Path())
@@ -154,11 +163,24 @@ def test_hopeless_runs_are_refused(command):
         "train --solver=solver.prototxt -logtostderr",
         "train -solver=solver.prototxt --v 2 -notf32",
         "--solver solver.prototxt -logtostderr=1 train",
+        "-notf32 --nologtostderr -sigint_effect none train -- solver.prototxt",
     ],
 )
 def test_caffes_spellings(command, line):
     write_job()
     assert "Optimization Done." in command(*line.split())
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("-test_data=a_b -o x_y --v 2", "--test-data=a_b -o x_y -v 2"),
+        ("-gray=True -gray=0 -nogray --no_gray", "--gray --no-gray --no-gray --no-gray"),
+        ("-top=1 -gpu=0 -threshold -0.5 - -- -a_b", "--top=1 --gpu=0 --threshold -0.5 - -- -a_b"),
+    ],
+)
+def test_flags_are_respelt_and_values_are_not(given, expected):
+    assert flags.normalise(given.split()) == expected.split()
 
 
 def test_glogs_level_and_folder(command):
@@ -195,6 +217,13 @@ def test_on_a_terminal_a_bar_replaces_the_log_and_names_stay_text(command, monke
     assert r"[red]\x1b[2J:smile: = " in text
 
 
+def test_on_a_terminal_test_has_a_bar(command, monkeypatch):
+    command("train", EXAMPLE, *SHORT)
+    monkeypatch.setattr(output, "on_terminal", lambda: True)
+    text = command("test", EXAMPLE, "-weights", "fc8voc_iter_50.caffemodel", "-iterations", "3")
+    assert re.search(r"Testing .* (\d+)/\1 ", text) and "Batch 0" not in text and "mAP" in text
+
+
 def test_a_traceback_needs_debug(command):
     command.refuses("train", "absent.prototxt", naming=["absent.prototxt"])
     with pytest.raises(FileError):
@@ -212,6 +241,15 @@ def test_help_imports_nothing_heavy():
     ended = subprocess.run(words, capture_output=True, text=True, check=True)
     assert all(name in ended.stdout for name in COMMANDS)
     assert not re.search(r"\| +(numpy|numba|rich|google)\b", ended.stderr)
+
+
+def test_a_type_checker_sees_every_public_name():
+    tree = ast.parse(Path(minicaffe.__file__).read_text("utf-8"))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    homes = {name.asname: node.module for node in imports for name in node.names if name.asname}
+    assert sorted(homes) == minicaffe.__all__
+    for name, home in homes.items():
+        assert getattr(minicaffe, name) is getattr(sys.modules[home], name)
 
 
 def test_version(command):

@@ -11,10 +11,11 @@ import argparse
 from collections.abc import Callable
 from inspect import cleandoc
 from pathlib import Path
-from typing import Any
 
-from minicaffe.cli.common import flag, progress, say
-from minicaffe.errors import DataError, FileError
+from minicaffe.cli.flags import add_switch
+from minicaffe.cli.output import say, tracking
+from minicaffe.errors import FileError
+from minicaffe.files import ensure_writable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,34 +25,40 @@ def configure(parser: argparse.ArgumentParser) -> None:
     images.add_argument("root", nargs="?", default="", metavar="ROOT", help="the images' folder")
     images.add_argument("source", type=Path, metavar="LIST", help="lines of a name and labels")
     images.add_argument("output", type=Path, metavar="OUTPUT")
-    backends = {"type": str.lower, "choices": ("lmdb", "leveldb", "hdf5")}
-    flag(images, "backend", **backends, help="default: hdf5 for a name in .h5 or .hdf5, else lmdb")
-    flag(images, "resize_height", type=int, default=0, metavar="N", help="default: no resizing")
-    flag(images, "resize_width", type=int, default=0, metavar="N")
-    flag(images, "gray", action="store_true", help="store one channel")
-    flag(images, "shuffle", action="store_true", help="store the images in random order")
-    flag(images, "seed", type=int, metavar="N", help="make -shuffle repeatable")
-    flag(images, "check_size", action="store_true", help="refuse images of different sizes")
-    flag(images, "encoded", action="store_true", help="store compressed files, not pixels")
-    flag(images, "encode_type", default="", metavar="EXT", help="compress as png or jpg")
+    text = "default: hdf5 for a name in .h5 or .hdf5, else lmdb"
+    images.add_argument("--backend", type=str.lower, choices=("lmdb", "leveldb", "hdf5"), help=text)
+    text = "default: no resizing"
+    images.add_argument("--resize-height", type=int, default=0, metavar="N", help=text)
+    images.add_argument("--resize-width", type=int, default=0, metavar="N")
+    add_switch(images, "gray", "store one channel")
+    add_switch(images, "shuffle", "store the images in random order")
+    images.add_argument("--seed", type=int, metavar="N", help="make -shuffle repeatable")
+    add_switch(images, "check-size", "refuse images of different sizes")
+    add_switch(images, "encoded", "store compressed files, not pixels")
+    images.add_argument("--encode-type", default="", metavar="EXT", help="compress as png or jpg")
 
     mean = _add(commands, _mean)
     mean.add_argument("source", type=Path, metavar="DATA", help="an LMDB, LevelDB, .h5 or .npz")
     mean.add_argument("output", type=Path, nargs="?", metavar="OUTPUT", help="a .binaryproto")
-    flag(mean, "backend", help=argparse.SUPPRESS)  # Caffe's flag. The data show their kind.
+    mean.add_argument(
+        "--backend", help=argparse.SUPPRESS
+    )  # Caffe's flag. The data show their kind.
 
     voc = _add(commands, _voc)
     voc.add_argument("source", type=Path, metavar="DEVKIT", help="VOCdevkit, or one year of it")
     voc.add_argument("split", metavar="SPLIT", help="train, val, trainval or test")
     voc.add_argument("output", type=Path, metavar="OUTPUT")
-    flag(voc, "year", help="needed if the folder holds several")
+    voc.add_argument("--year", help="needed if the folder holds several")
 
     upgrade = _add(commands, _upgrade)
     upgrade.add_argument("source", type=Path, metavar="OLD", help="a net, a solver or weights")
     upgrade.add_argument("output", type=Path, metavar="NEW")
 
 
-def _add(commands: Any, job: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+def _add(
+    commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
+    job: Callable[[argparse.Namespace], None],
+) -> argparse.ArgumentParser:
     description = cleandoc(job.__doc__ or "")
     parser = commands.add_parser(
         job.__name__.lstrip("_"),
@@ -60,7 +67,7 @@ def _add(commands: Any, job: Callable[[argparse.Namespace], None]) -> argparse.A
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    flag(parser, "overwrite", action="store_true", help="replace the output if it exists")
+    add_switch(parser, "overwrite", "replace the output if it exists")
     parser.set_defaults(job=job)
     return parser
 
@@ -72,8 +79,6 @@ def run(args: argparse.Namespace) -> None:
         if args.job is not _upgrade and args.source.exists() and args.output.samefile(args.source):
             raise FileError(f'"{args.output}" is the input; choose another name for the output.')
     elif args.output and not args.output.exists():
-        from minicaffe.files import ensure_writable
-
         ensure_writable(args.output.parent)
     args.job(args)
 
@@ -84,24 +89,24 @@ def _images(args: argparse.Namespace) -> None:
     Example:
         minicaffe convert images photos/ train.txt train.h5 -resize_height 64 -resize_width 64
     """
-    from minicaffe.data.batches import ListedImages
-    from minicaffe.data.convert import ImageSet
-    from minicaffe.data.lists import read_image_list
+    from minicaffe.data.convert import convert_images
 
-    output = args.output
-    backend = args.backend or ("hdf5" if output.suffix.lower() in (".h5", ".hdf5") else "lmdb")
-    encoding = args.encode_type if args.encoded or args.encode_type else None
-    if backend == "hdf5" and encoding is not None:
-        raise DataError("HDF5 holds pixels; drop -encoded and -encode_type, or write an LMDB.")
-    listing = read_image_list(args.source, args.root)
-    images = ListedImages(listing, not args.gray, (args.resize_height, args.resize_width))
-    with progress("Converting", len(listing)) as advance:
-        image_set = ImageSet(images, advance, args.shuffle, args.seed)
-        if backend == "hdf5":
-            image_set.write_hdf5(output, args.overwrite)
-        else:
-            image_set.write_database(output, backend, args.overwrite, encoding, args.check_size)
-    say(f"Wrote {len(listing):,} images to {output}")
+    with tracking("Converting") as progress:
+        count = convert_images(
+            args.source,
+            args.output,
+            root=args.root,
+            backend=args.backend,
+            size=(args.resize_height, args.resize_width),
+            gray=args.gray,
+            shuffle=args.shuffle,
+            seed=args.seed,
+            same_size=args.check_size,
+            encoding=args.encode_type if args.encoded or args.encode_type else None,
+            replace=args.overwrite,
+            progress=progress,
+        )
+    say(f"Wrote {count:,} images to {args.output}")
 
 
 def _mean(args: argparse.Namespace) -> None:
@@ -113,8 +118,8 @@ def _mean(args: argparse.Namespace) -> None:
     from minicaffe.data.convert import MeanImage, write_mean
 
     images = MeanImage(args.source)
-    with progress("Averaging", images.count) as advance:
-        mean = images.compute(advance)
+    with tracking("Averaging") as progress:
+        mean = images.compute(progress)
     for plane in mean:
         say(f"mean_value: {plane.mean(dtype=float):g}")
     if args.output:
@@ -128,12 +133,10 @@ def _voc(args: argparse.Namespace) -> None:
     Example:
         minicaffe convert voc VOCdevkit trainval trainval.txt
     """
-    from minicaffe.data.convert import write_image_list
-    from minicaffe.data.voc import find_year, read_split
+    from minicaffe.data.convert import convert_voc
 
-    classes, labels = read_split(find_year(args.source, args.year), args.split)
-    write_image_list(args.output, labels, args.overwrite)
-    say(f"Wrote {len(labels):,} images to {args.output}")
+    count, classes = convert_voc(args.source, args.split, args.output, args.year, args.overwrite)
+    say(f"Wrote {count:,} images to {args.output}")
     say(f"Labels, 1 present, -1 absent and 0 difficult: {' '.join(classes)}")
 
 

@@ -11,20 +11,20 @@ import argparse
 from collections.abc import Callable
 from time import perf_counter
 
-from minicaffe.cli import common
+from minicaffe.cli import flags, output
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    common.add_model_flags(parser, phase="TRAIN")
-    common.flag(parser, "iterations", type=common.positive, default=50, help="default 50")
-    common.add_device_flags(parser)
+    flags.add_model_flags(parser, phase="TRAIN")
+    parser.add_argument("--iterations", type=flags.positive, default=50, help="default 50")
+    flags.add_device_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
-    common.use_device(args)
-    net = common.load_net(args)
+    flags.use_device(args)
+    net = flags.model(args).build()
     ops, units = net.context.device.ops, net.units()
 
     def timed(work: Callable[[], None]) -> float:
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     net.run_forward()  # compiles, and allocates
     net.run_backward()
     seconds = np.zeros((len(units), 2))
-    with common.progress("Timing", args.iterations) as advance:
+    with output.progress("Timing", args.iterations) as advance:
         for _ in range(args.iterations):
             net.clear_param_diffs()
             seconds[:, 0] += [timed(unit.forward) for unit in units]
@@ -52,10 +52,10 @@ def run(args: argparse.Namespace) -> None:
         for time, count in zip(times, counts, strict=True):
             row += [f"{time * 1e3:.3f}", f"{2e-9 * count / time:.0f}" if count else ""]
         rows.append(row)
-    common.print_table(["layer", "type", "forward ms", "GFLOP/s", "backward ms", "GFLOP/s"], rows)
+    output.print_table(["layer", "type", "forward ms", "GFLOP/s", "backward ms", "GFLOP/s"], rows)
     forward, backward = seconds.sum(axis=0) * 1e3
-    common.say(f"Average Forward pass: {forward:.6g} ms.")
-    common.say(f"Average Backward pass: {backward:.6g} ms.")
-    common.say(f"Average Forward-Backward: {forward + backward:.6g} ms.")
+    output.say(f"Average Forward pass: {forward:.6g} ms.")
+    output.say(f"Average Backward pass: {backward:.6g} ms.")
+    output.say(f"Average Forward-Backward: {forward + backward:.6g} ms.")
     if not any(step.runs_backward for step in net.steps):
-        common.say("The net has no loss, so nothing ran backward; force_backward: true would.")
+        output.say("The net has no loss, so nothing ran backward; force_backward: true would.")

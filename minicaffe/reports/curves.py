@@ -1,65 +1,49 @@
-"""Plot the loss, test results and learning rate in a log, or write them as CSV.
+"""The curves of training runs, as a table or a picture."""
 
-It reads minicaffe's logs and Caffe's. A resumed run is joined to the log before it, and separate
-runs are drawn together. Pictures need the [plot] extra.
-
-Example:
-    minicaffe train -solver solver.prototxt 2> train.log
-    minicaffe plot train.log -o curves.png -o curves.csv
-"""
-
-import argparse
 import csv
 import io
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from minicaffe import files
-from minicaffe.cli import common
-from minicaffe.cli.curves import LOSS, RATE, Curve, Run, read_runs
 from minicaffe.errors import FileError, import_extra
+from minicaffe.reports.text import plain
+from minicaffe.solver.logs import LOSS, RATE, Curve, Run, read_runs
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _FORMATS = ("png", "svg", "pdf", "csv")
 _MOST_NAMED = 12  # curves in one legend
 _PANELS = ("Loss", "Other outputs", "Learning rate")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", nargs="+", metavar="LOG", help="training logs, oldest first")
-    text = "a .png, .svg, .pdf or .csv file; may be repeated"
-    common.flag(parser, "output", "-o", action="append", default=[], metavar="FILE", help=text)
-    common.flag(parser, "csv", action="store_true", help="print the CSV")
-
-
-def run(args: argparse.Namespace) -> None:
-    if not (args.output or args.csv):
-        raise FileError("name a file to write, such as -o curves.png, or print a table with --csv")
-    formats = {output: Path(output).suffix[1:].lower() for output in args.output}
+def plot(logs: Sequence[files.PathLike], outputs: Sequence[files.PathLike]) -> list[Run]:
+    """Read logs, oldest first, and write their runs in the format that each output's name says."""
+    formats = {output: Path(output).suffix[1:].lower() for output in outputs}
     for output, kind in formats.items():
         if kind not in _FORMATS:
             raise FileError(f'cannot write "{output}"; end its name in .png, .svg, .pdf or .csv')
-        if os.path.realpath(output) in map(os.path.realpath, args.logs):
+        if os.path.realpath(output) in map(os.path.realpath, logs):
             raise FileError(f'"{output}" is one of the logs; choose another name for the output')
-    runs = read_runs(args.logs)
+    runs = read_runs(os.fspath(log) for log in logs)
     for output, kind in formats.items():
-        content = _table(runs).encode() if kind == "csv" else _picture(runs, kind)
+        content = to_csv(runs).encode() if kind == "csv" else _picture(runs, kind)
         with files.atomic_path(output) as temporary:
             temporary.write_bytes(content)
-        if not args.csv:
-            common.say(f"Wrote {output}")
-    if args.csv:
-        print(_table(runs), end="")
+    return runs
 
 
 def _cell(text: str) -> str:
     """Keep a spreadsheet from running text as a formula, whichever separator it splits at."""
-    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", common.plain(text).replace("\n", "\\n"))
+    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", plain(text).replace("\n", "\\n"))
 
 
-def _table(runs: list[Run]) -> str:
+def to_csv(runs: list[Run]) -> str:
     """A row for each iteration of each run, and a column for each curve."""
     tables = [{run.label(curve): points for curve, points in run.curves.items()} for run in runs]
     found = dict.fromkeys(label for table in tables for label in table)
@@ -108,7 +92,7 @@ def _picture(runs: list[Run], kind: str) -> bytes:
 
 
 def _draw_panel(
-    axes: Any,
+    axes: "Axes",
     title: str,
     curves: list[tuple[Run, Curve]],
     colours: dict[object, str],
@@ -127,8 +111,10 @@ def _draw_panel(
         # A run's rate has the colour of its loss.
         colour = colours.setdefault((run.name, curve.side and curve), f"C{len(colours)}")
         (line,) = axes.plot(*zip(*points, strict=True), color=colour, **style)
-        label = ("train loss" if curve == LOSS else run.label(curve)) + f", {run.name}" * name_runs
-        label = common.plain(label if len(label) <= 48 else f"{label[:22]}...{label[-22:]}")
+        label = "train loss" if curve == LOSS else run.label(curve)
+        if name_runs:
+            label += f", {run.name}"
+        label = plain(label if len(label) <= 48 else f"{label[:22]}...{label[-22:]}")
         for broke in [at for at, value in points if not math.isfinite(value)][:1]:
             axes.axvline(broke, color=colour, linestyle=":")
             label += f"\n(not finite at {broke})"

@@ -1,0 +1,30 @@
+"""Score a trained net on its test data.
+
+Examples:
+    minicaffe test models/fc8voc.prototxt -weights fc8voc_iter_1000.caffemodel --data val.h5
+    minicaffe test -model lenet_train_test.prototxt -weights lenet.caffemodel -iterations 100
+"""
+
+import argparse
+
+from minicaffe.cli import flags, output
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    flags.add_model_flags(parser)
+    text = "batches to average over; default 50, or enough to cover --data"
+    parser.add_argument("--iterations", type=flags.positive, metavar="N", help=text)
+    text = "an .h5 or .npz with an array for each data top"
+    parser.add_argument("--data", "--test-data", metavar="FILE", help=text)
+    flags.add_device_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from minicaffe.solver.evaluation import evaluate
+    from minicaffe.solver.report import routine
+
+    flags.use_device(args)
+    with output.hiding(routine.name), output.tracking("Testing") as progress:
+        found = evaluate(flags.model(args), args.data, args.iterations, progress)
+    if found.precision:
+        output.print_precision(found.precision, found.records)

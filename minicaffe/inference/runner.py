@@ -1,0 +1,90 @@
+"""Running a trained net over samples, a batch at a time, each sample once."""
+
+from collections.abc import Iterator
+from itertools import chain, groupby, islice
+
+import numpy as np
+
+from minicaffe.errors import MinicaffeError, NetError, format_shape
+from minicaffe.export import probes
+from minicaffe.inference.samples import Arrays, Sample, Samples
+from minicaffe.net import Net
+from minicaffe.net.model import Model
+from minicaffe.net.rewrite import with_inputs
+from minicaffe.ops import Shape
+from minicaffe.schema import Message
+
+
+class Runner:
+    """An `inference_part` that leads to `blobs`, built for the shape of the first sample."""
+
+    def __init__(
+        self,
+        model: Model,
+        part: Message,
+        blobs: list[str],
+        samples: Samples,
+        batch_size: int | None = None,
+    ) -> None:
+        self._blobs, self._declared_batch = blobs, samples.batch_size
+        self._batch_size = batch_size or samples.batch_size
+        stream = iter(samples)
+        first = next(stream)
+        self._stream = chain([first], stream)
+        shapes = {name: (samples.batch_size, *x.shape) for name, x in first.arrays.items()}
+        self.net = model.build_trained(with_inputs(part, shapes, blobs))
+
+    def run(self, by_row: bool = True) -> Iterator[tuple[list[Sample], Arrays]]:
+        """Each batch of samples and its blobs, whose arrays last until the next batch.
+
+        With `by_row` a blob must have a row for each sample.
+        """
+        for _, alike in groupby(self._stream, _kind):
+            while batch := list(islice(alike, self._batch_size)):
+                rows = self._forward(batch, by_row)
+                if by_row:
+                    yield batch, rows_of(self.net, self._blobs, rows, len(batch))
+                else:
+                    yield batch, {name: self.net.blobs[name].read() for name in self._blobs}
+
+    def _forward(self, batch: list[Sample], by_row: bool) -> int:
+        """Run the net, and return the batch size that it ran with."""
+        net, rows = self.net, len(batch)
+        inputs = stacked([sample.arrays for sample in batch])
+        fits = probes.accepts(net, {name: x.shape for name, x in inputs.items()})
+        if not fits or (by_row and any(net.blobs[b].shape[:1] != (rows,) for b in self._blobs)):
+            # The definition spells its batch size out, as a Reshape can, so samples are repeated.
+            rows = max(rows, self._declared_batch)
+            inputs = {name: np.resize(x, (rows, *x.shape[1:])) for name, x in inputs.items()}
+        probes.load(net, inputs)
+        try:
+            net.run_forward()
+        except MinicaffeError as error:
+            error.args = (f'in the batch that starts with "{batch[0].name}": {error}',)
+            raise
+        return rows
+
+
+def _kind(sample: Sample) -> list[dict[str, Shape]]:
+    """What the samples of one batch must have in common."""
+    return [{name: x.shape for name, x in side.items()} for side in (sample.arrays, sample.labels)]
+
+
+def stacked(rows: list[Arrays]) -> Arrays:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+def rows_of(net: Net, blobs: list[str], batch: int, count: int) -> Arrays:
+    """The first `count` rows of blobs that have one for each sample of the batch."""
+    for name in blobs:
+        if net.blobs[name].shape[:1] != (batch,):
+            raise NetError(
+                f'blob "{name}" is {format_shape(net.blobs[name].shape)} for a batch of {batch}, '
+                "so it has no row for each sample; choose another blob"
+            )
+    return {name: net.blobs[name].read()[:count] for name in blobs}
+
+
+def check_count(name: str, value: int | None) -> None:
+    if value is not None and value < 1:
+        raise NetError(f"{name} must be at least 1, not {value}")

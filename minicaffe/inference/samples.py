@@ -1,0 +1,175 @@
+"""Reading images and arrays as a net's inputs, one sample at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from math import prod
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from minicaffe import files
+from minicaffe.data.arrays import ArrayFile, Table, array_file_kind
+from minicaffe.data.images import read_image
+from minicaffe.data.lists import read_image_list
+from minicaffe.errors import DataError, NetError, format_shape
+from minicaffe.inference.preprocessing import Preprocessing, Preprocessor
+from minicaffe.net.rewrite import input_names
+from minicaffe.net.survey import sample_shapes
+from minicaffe.ops import Shape
+from minicaffe.schema import Message
+
+Arrays = dict[str, np.ndarray]
+Input = files.PathLike | np.ndarray
+"""An image, a folder or list of images, a file of arrays, or an array in the net's layout."""
+Inputs = Input | Iterable[Input]
+
+_IMAGES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".gif", ".tif", ".tiff", ".webp"}
+_LISTS = {".txt", ".lst", ".list"}
+_TABLES = {".h5", ".hdf5", ".npz"}
+_ROWS_BYTES = 2**25  # read from an array file at a time
+
+
+class Sample(NamedTuple):
+    """A value for each of the net's inputs, without the batch axis."""
+
+    name: str
+    arrays: Arrays
+    labels: Arrays
+    size: Shape = ()
+    """The height and width of its image file, if it has one."""
+
+
+class Samples:
+    """The samples for an `inference_part` that leads to `blobs`. They can be read once.
+
+    `source` is the net's file, and `root` what the names in an image list are relative to.
+
+    Attributes:
+        count: the number of samples.
+        batch_size: the batch size that the definition states, or 1.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        part: Message,
+        blobs: list[str],
+        source: Path | None,
+        preprocessing: Preprocessing | None = None,
+        root: files.PathLike = "",
+    ) -> None:
+        given = [inputs] if isinstance(inputs, str | os.PathLike | np.ndarray) else list(inputs)
+        if not given:
+            raise DataError("name the images or arrays to run the net on, after the net")
+        self._root, self._inputs = os.fspath(root), input_names(part, blobs)
+        if not self._inputs:
+            raise NetError("the net has no input for the samples")
+        self._declared = sample_shapes(part, source)
+        shape = self._declared.get(self._inputs[0], ())
+        self.batch_size = shape[0] if shape else 1
+        layer = next(spec for spec in part.layer if self._inputs[0] in spec.top)
+        options = preprocessing or Preprocessing()
+        self._preprocessor = Preprocessor(options, layer, shape, source.parent if source else None)
+        self._has_size = bool(self._preprocessor.size) or options.size is not None
+        counts, self._streams = zip(*map(self._open, given), strict=True)
+        self.count: int = sum(counts)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return chain.from_iterable(self._streams)
+
+    def _open(self, given: Input) -> tuple[int, Iterator[Sample]]:
+        """How many samples an input holds, and each of them."""
+        if isinstance(given, np.ndarray):
+            return self._array(given, "array")
+        path, name = Path(given), os.fspath(given)
+        suffix = path.suffix.lower()
+        if path.is_dir():
+            return self._folder(path)
+        if suffix in _LISTS:
+            return self._list(path)
+        kind = None if suffix in _IMAGES else array_file_kind(path)
+        if kind == "npy" or suffix == ".npy":
+            return self._array(ArrayFile(name, "array").read("array"), name)
+        return self._table(path) if kind else (1, map(self._image, [name]))
+
+    def _folder(self, path: Path) -> tuple[int, Iterator[Sample]]:
+        with files.reading(path, "folder"):
+            found = [p for p in sorted(path.iterdir()) if p.suffix.lower() in _IMAGES]
+        if not (found := [p for p in found if not p.name.startswith(".")]):
+            raise DataError(f'The folder "{path}" holds no images.')
+        return len(found), (self._image(str(image)) for image in found)
+
+    def _list(self, path: Path) -> tuple[int, Iterator[Sample]]:
+        listed = read_image_list(path, self._root)
+        if Path(listed.names[0]).suffix.lower() in _TABLES:
+            return self._table(path)
+        labels = listed.labels[:, 0] if listed.labels.shape[1] == 1 else listed.labels
+
+        def images() -> Iterator[Sample]:
+            for index, name in enumerate(listed.names):
+                sample = self._image(name, listed.read(index, self._colour()))
+                yield sample._replace(labels={"label": labels[index]} if labels.size else {})
+
+        return len(listed), images()
+
+    def _array(self, array: np.ndarray, title: str) -> tuple[int, Iterator[Sample]]:
+        name = self._only_input("one array")
+        if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
+            raise DataError(f'"{title}" must hold real numbers, a sample along its first axis.')
+        if array.shape == self._declared.get(name, ())[1:]:
+            array = array[None]
+        rows = (self._fitted(name, array[i : i + 1])[0] for i in range(len(array)))
+        return len(array), (Sample(f"{title}[{i}]", {name: x}, {}) for i, x in enumerate(rows))
+
+    def _table(self, path: Path) -> tuple[int, Iterator[Sample]]:
+        others = set(Table(path, self._inputs).files[0].names()).difference(self._inputs)
+        labels = sorted(name for name in others if name.startswith("label"))
+        table = Table(path, [*self._inputs, *labels])
+
+        def rows() -> Iterator[Sample]:
+            step = max(1, _ROWS_BYTES // table.row_bytes)
+            for start in range(0, table.count, step):
+                stop = min(start + step, table.count)
+                read = dict(zip(table.names, table.allocate(stop - start), strict=True))
+                table.read([(start, stop)], list(read.values()))
+                inputs = {name: self._fitted(name, read[name]) for name in self._inputs}
+                for i in range(stop - start):
+                    arrays = {name: array[i] for name, array in inputs.items()}
+                    yield Sample(f"{path}[{start + i}]", arrays, {k: read[k][i] for k in labels})
+
+        return table.count, rows()
+
+    def _image(self, name: str, pixels: np.ndarray | None = None) -> Sample:
+        pixels = read_image(name, self._colour()) if pixels is None else pixels
+        array = self._preprocessor.image(pixels)[0]
+        return Sample(name, {self._inputs[0]: array}, {}, pixels.shape[:2])
+
+    def _only_input(self, kind: str) -> str:
+        if len(self._inputs) > 1:
+            raise NetError(
+                f"{kind} fills one input, and the net has {self._inputs}; "
+                "give an .npz or .h5 file with an array for each"
+            )
+        return self._inputs[0]
+
+    def _colour(self) -> bool:
+        name, channels = self._only_input("an image"), self._preprocessor.channels
+        shape = self._declared.get(name, (1, channels, 1, 1))
+        if len(shape) != 4 or channels not in (1, 3):
+            raise NetError(
+                f'input "{name}" is {format_shape(shape)}, which is not a batch of images; give '
+                "arrays, or put the net that computes them first and name this one with --then"
+            )
+        if not self._has_size:
+            raise NetError(f'the net does not say what size "{name}" has; give --size H,W')
+        return channels == 3
+
+    def _fitted(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Rows in the input's own shape, if they are flat or differ only in axes of length 1."""
+        wanted = self._declared.get(name, ())[1:]
+        squeezed = [[n for n in shape if n != 1] for shape in (rows.shape[1:], wanted)]
+        if name in self._declared and squeezed[0] in (squeezed[1], [prod(wanted)]):
+            rows = rows.reshape(len(rows), *wanted)
+        return self._preprocessor.arrays(rows) if name == self._inputs[0] else rows

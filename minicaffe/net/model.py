@@ -1,0 +1,65 @@
+"""A net as its user names it: a definition, the state to read it in, and weights files."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from minicaffe.files import PathLike
+from minicaffe.layers.base import TEST, Context
+from minicaffe.net import weights as stored
+from minicaffe.net.definition import read_definition, set_state
+from minicaffe.net.net import Net
+from minicaffe.net.rewrite import joined
+from minicaffe.schema import Message, source_path
+
+
+@dataclass(frozen=True)
+class Model:
+    source: PathLike | Message
+    """A prototxt file, its text, or a NetParameter."""
+    weights: PathLike | Sequence[PathLike] = ()
+    """One file, or several to load in order."""
+    phase: int = TEST
+    level: int | None = None
+    stages: Sequence[str] = ()
+    then: PathLike | Message | None = None
+    """A second net, whose inputs are blobs of the first."""
+
+    @property
+    def path(self) -> Path | None:
+        """The file that errors name, and that relative paths are tried from."""
+        return source_path(self.source)
+
+    def definition(self) -> Message:
+        """A new NetParameter in the state chosen, with the second net joined on."""
+        first = self._read(self.source)
+        return first if self.then is None else joined(first, self._read(self.then))
+
+    def build(self, definition: Message | None = None, *, quiet: bool = False) -> Net:
+        """The net with its weights. `definition` is an edited one, to build in place of its own.
+
+        Unless `quiet`, layers that are left without weights are logged.
+        """
+        definition = self.definition() if definition is None else definition
+        state = definition.state
+        # The fillers must run: a file need not hold layers such as a bilinear Deconvolution.
+        net = Net(definition, state.phase, state.level, context=Context(source=self.path))
+        paths = (
+            [self.weights] if isinstance(self.weights, str | os.PathLike) else self.weights or ()
+        )
+        for number, path in enumerate(paths, 1):
+            # One file leaves gaps that the next one fills.
+            stored.load(net, path, quiet=quiet or number < len(paths))
+        return net
+
+    def build_trained(self, part: Message) -> Net:
+        """Build an `inference_part`. A layer that needs weights and got none is an error."""
+        net = self.build(part, quiet=True)
+        stored.require_trained(net)
+        return net
+
+    def _read(self, source: PathLike | Message) -> Message:
+        definition = read_definition(source)
+        set_state(definition, self.phase, self.level, self.stages)
+        return definition

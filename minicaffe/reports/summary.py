@@ -1,0 +1,66 @@
+"""The shapes and costs of a net, or of the net that a solver runs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from minicaffe.files import PathLike
+from minicaffe.layers.base import TEST, TRAIN
+from minicaffe.net.definition import read_definition, set_state
+from minicaffe.net.survey import Summary, survey
+from minicaffe.ops import Shape
+from minicaffe.schema import Message, is_solver, source_path
+from minicaffe.solver.load import net_definition, net_sources, read_settings
+
+Shapes = Mapping[str, Sequence[int]] | Sequence[int] | None
+"""Shapes by blob name, or one shape, which is that of the first input."""
+
+
+def summary(
+    model: PathLike | Message,
+    shapes: Shapes = None,
+    *,
+    phase: int | None = None,
+    level: int | None = None,
+    stages: Sequence[str] = (),
+) -> Summary:
+    """Each layer's shapes, parameters, FLOPs and memory. No weights or data are needed, and no
+    Python layer is run.
+
+    Args:
+        model: a prototxt file, its text, a NetParameter, or a solver's file.
+        shapes: those of tops of Input, data or Python layers, by name; or just the first one's.
+        phase: by default TRAIN for a solver, or a net with layers for that phase alone.
+    """
+    return survey(*find_net(model, phase, level, stages), by_name(shapes))
+
+
+def by_name(shapes: Shapes) -> dict[str, Shape]:
+    """As `survey` takes them."""
+    if shapes is None:
+        return {}
+    named = shapes if isinstance(shapes, Mapping) else {"": shapes}
+    return {name: tuple(shape) for name, shape in named.items()}
+
+
+def find_net(
+    model: PathLike | Message, phase: int | None, level: int | None, stages: Sequence[str]
+) -> tuple[Message, Path | None]:
+    """A definition in its state, and the file that holds it.
+
+    A solver stands for its training net, or in the TEST phase for its first test net, in the state
+    that it gives them. `level` then overrides the solver's, and `stages` add to its.
+    """
+    path = source_path(model)
+    if path and is_solver(path):
+        param = read_settings(path)
+        if phase == TEST and len(net_sources(param, path)) == 1:
+            param.test_iter.append(1)  # It has no tests, so show what `train --test-data` would.
+        definition, path = net_definition(param, path, 1 if phase == TEST else 0)
+        usual, level = definition.state.phase, definition.state.level if level is None else level
+    else:
+        definition = read_definition(model)
+        rules = [rule for layer in definition.layer for rule in layer.include]
+        trains = any(rule.HasField("phase") and rule.phase == TRAIN for rule in rules)
+        usual = TRAIN if trains else TEST
+    set_state(definition, usual if phase is None else phase, level, stages)
+    return definition, path

@@ -1,0 +1,35 @@
+"""Where a net's records come from, which training and testing both tell the user."""
+
+from enum import Enum, auto
+from pathlib import Path
+
+from minicaffe import files
+from minicaffe.data.examples import is_example
+from minicaffe.net.definition import is_included
+from minicaffe.net.roles import waits_for_arrays
+from minicaffe.schema import Message
+
+
+class Records(Enum):
+    """What a score was measured on."""
+
+    TEST = auto()
+    SYNTHETIC = auto()
+    TRAINING = auto()
+
+
+def _active(definition: Message) -> list[Message]:
+    return [layer for layer in definition.layer if is_included(layer, definition.state)]
+
+
+def sample_tops(definition: Message, source: Path | None) -> list[str]:
+    """The blobs that the net in the file `source` reads from the examples' synthetic sample."""
+    folder = source.parent if source else None
+    layers = [layer for layer in _active(definition) if layer.hdf5_data_param.source]
+    found = [s for s in layers if is_example(files.resolve(s.hdf5_data_param.source, folder))]
+    return [name for layer in found for name in layer.top]
+
+
+def lacks_data(definition: Message) -> bool:
+    """Whether the net has layers that wait for a program to fill them."""
+    return any(map(waits_for_arrays, _active(definition)))

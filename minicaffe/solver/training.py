@@ -1,0 +1,179 @@
+"""From a solver or a bare net, and the user's choices, to a solver that is ready to run."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from minicaffe.errors import NetError, SolverError
+from minicaffe.files import PathLike
+from minicaffe.layers.base import TEST
+from minicaffe.net import weights as stored
+from minicaffe.net.definition import read_definition
+from minicaffe.net.rewrite import feed_from
+from minicaffe.progress import Progress, unwatched
+from minicaffe.schema import Message, is_solver, pb, set_field, source_path
+from minicaffe.solver import scoring
+from minicaffe.solver.feeding import Records, lacks_data, sample_tops
+from minicaffe.solver.load import TRAIN_NET_FIELDS, net_sources, read_settings
+from minicaffe.solver.metrics import Precision
+from minicaffe.solver.parallel import Workers
+from minicaffe.solver.solver import Solver, get_solver
+
+logger = logging.getLogger(__name__)
+
+DEFAULTS = (
+    *("type=SGD", "base_lr=0.001", "lr_policy=poly", "power=1", "max_iter=1000"),
+    *("momentum=0.9", "weight_decay=0.0005", "display=100"),
+)
+_SYNTHETIC = (
+    "This run trains on a synthetic sample; its figures say nothing about pictures.\n"
+    "For real features, add --data train.h5 --test-data val.h5: .h5 or .npz files\n"
+    "with the arrays %s, which `minicaffe extract` makes."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions:
+    weights: Sequence[PathLike] = ()
+    """Caffemodels to fine-tune from, in place of the solver's."""
+    snapshot: PathLike | None = None
+    """A .solverstate to resume from."""
+    data: PathLike | None = None
+    test_data: PathLike | None = None
+    """Files with an array for each top of the data or Input layers."""
+    assignments: Sequence[str] = ()
+    """Changes to the solver, each as FIELD=VALUE."""
+    level: int | None = None
+    stages: Sequence[str] = ()
+
+
+class Training:
+    """A run of a solver file, or of a net with the solver beside it or else with defaults.
+
+    It takes two steps, since `param` may choose the device that `build` then uses.
+
+    Attributes:
+        param, source: the solver's settings, and the file that they came from.
+    """
+
+    def __init__(self, path: PathLike, options: TrainingOptions) -> None:
+        if options.snapshot and options.weights:
+            raise SolverError("give -snapshot to resume or -weights to fine-tune, but not both")
+        self._options = options
+        self._records: list[Records] = []  # for each net built so far
+        self._fit_test_iter = False  # The solver does not know the size of the test data.
+        self.param, self.source = self._read(Path(path))
+        self._apply_options()
+
+    def build(self, workers: Workers | None = None) -> Solver:
+        """The solver, with its weights loaded or its snapshot restored."""
+        solver = get_solver(self.param, source=self.source, edit=self._feed, workers=workers)
+        if not solver.net.losses:
+            raise NetError(
+                f"{solver.net.context.source or self.source}: the net has no loss, so there is "
+                "nothing to train. Give the training net rather than the deploy file."
+            )
+        if self._fit_test_iter and self._assigned("test_iter") is None:
+            for index, net in enumerate(solver.test_nets):
+                if size := scoring.data_size(net):
+                    solver.param.test_iter[index] = size.batches
+        if self._options.snapshot:
+            solver.restore(self._options.snapshot)
+        return solver
+
+    def score(
+        self, solver: Solver, progress: Progress = unwatched
+    ) -> list[tuple[Precision, Records]]:
+        """The average precision of each multi-label test net, once the solver has finished."""
+        iteration, weights = solver.saved or (None, None)
+        scored = any(scoring.multi_label_loss(net) for net in solver.test_nets)
+        if scored and weights and iteration == solver.iter:
+            # Caffe's closing forward pass has moved BatchNorm's statistics since.
+            stored.load(solver.net, weights, resuming=True)
+        found = []
+        for index, net in enumerate(solver.test_nets):
+            if precision := scoring.score_multi_label(net, solver.param.test_iter[index], progress):
+                found.append((precision, self._records[index + 1]))
+        return found
+
+    def _read(self, path: Path) -> tuple[Message, Path]:
+        if is_solver(path):
+            return read_settings(path), path
+        beside = path.with_name(f"{path.stem}_solver.prototxt")
+        if not beside.exists():
+            return self._defaults(path, beside), path
+        logger.info("Using the solver %s", beside)
+        param = read_settings(beside)
+        alone = param.HasField("train_net") or param.HasField("train_net_param")
+        for field in TRAIN_NET_FIELDS:
+            param.ClearField(field)
+        setattr(param, "train_net" if alone else "net", str(path))
+        return param, beside
+
+    def _defaults(self, net: Path, missing: Path) -> Message:
+        layers = read_definition(net).layer
+        param = pb.SolverParameter(net=str(net), snapshot_prefix=net.stem)
+        for assignment in DEFAULTS:
+            set_field(param, assignment)
+        if self._assigned("type") in ("AdaGrad", "RMSProp"):
+            param.ClearField("momentum")
+        logger.info("There is no %s. The defaults, which --set changes:", missing)
+        logger.info("    %s", " ".join(DEFAULTS))
+        rules = [rule for layer in layers if not layer.bottom for rule in layer.include]
+        if any(rule.HasField("phase") and rule.phase == TEST for rule in rules):
+            self._add_test(param)
+        return param
+
+    def _apply_options(self) -> None:
+        param, source, options = self.param, self.source, self._options
+        for assignment in options.assignments:
+            set_field(param, assignment)
+        if not param.HasField("max_iter"):
+            raise SolverError(f"{source}: max_iter is missing; add it, or give --set max_iter=N")
+        if options.weights or options.snapshot:
+            param.weights[:] = [os.fspath(path) for path in options.weights]
+        if options.test_data and not param.test_iter:
+            if not (param.HasField("net") or param.HasField("net_param")):
+                raise SolverError(f"{source}: --test-data needs a test net; add test_net or net")
+            self._add_test(param)
+        if param.test_iter and not param.test_interval and self._fit_test_iter:
+            param.test_interval = max(param.max_iter, 1)
+        if options.level is not None:
+            param.train_state.level = options.level
+        param.train_state.stage.extend(options.stages)
+
+    def _assigned(self, field: str) -> str | None:
+        """The value that the options last give a field, as it is written."""
+        parts = (text.partition("=") for text in self._options.assignments)
+        return {name.strip(): value.strip() for name, _, value in parts}.get(field)
+
+    def _add_test(self, param: Message) -> None:
+        param.test_iter.append(1)
+        param.test_initialization = False
+        self._fit_test_iter = True
+
+    def _feed(self, definition: Message) -> None:
+        """Point the next net at its data. The solver builds them in the order of `net_sources`."""
+        options, index = self._options, len(self._records)
+        source = source_path(net_sources(self.param, self.source)[index]) or self.source
+        synthetic, unfilled = sample_tops(definition, source), lacks_data(definition)
+        path = options.test_data if index else options.data
+        records = Records.SYNTHETIC if synthetic and not path else Records.TEST
+        if index and (synthetic or unfilled):
+            if not path and options.data:
+                path, records = options.data, Records.TRAINING
+                logger.warning("There is no --test-data, so tests run on the training data.")
+            self._fit_test_iter |= bool(path)
+        self._records.append(records)
+        if path:
+            feed_from(definition, path, definition.state.phase)
+        elif unfilled:
+            which, flag = ("test", "--test-data") if index else ("training", "--data")
+            raise NetError(
+                f"the {which} net has Input or MemoryData layers, and nothing fills them. "
+                f"Give {flag} FILE, an .h5 or .npz with an array for each top."
+            )
+        elif synthetic and not index:
+            logger.info(_SYNTHETIC, " and ".join(f'"{name}"' for name in synthetic))
