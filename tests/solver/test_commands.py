@@ -252,6 +252,16 @@ def test_a_type_checker_sees_every_public_name():
         assert getattr(minicaffe, name) is getattr(sys.modules[home], name)
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_manual_has_every_command_and_flag(command, name):
+    pages = ("commands", "training", "data", "export", "compare")
+    docs = Path(__file__).parents[2] / "docs"
+    text = "".join((docs / f"{page}.md").read_text("utf-8") for page in pages)
+    assert f"`{name}`" in (docs / "commands.md").read_text("utf-8")
+    listed = set(re.findall(r"^  (?:-o.*?, )?--([\w-]+)", command(name, "--help"), re.MULTILINE))
+    assert {flag for flag in listed if f"-{flag}" not in text.replace("_", "-")} == set()
+
+
 def test_version(command):
     assert command("--version") == f"minicaffe {minicaffe.__version__}\n"
 
