@@ -33,8 +33,8 @@ import pytest
 
 from minicaffe.compare import recorder
 from minicaffe.compare.measure import measure
+from minicaffe.compare.runners import MinicaffeRunner, Name
 from minicaffe.compare.seeding import drawn, param_recipes
-from minicaffe.compare.sides import Name, Ours
 from minicaffe.errors import NetError
 from minicaffe.layers.base import TEST, TRAIN, Layer
 from minicaffe.ops.cpu import CpuOps
@@ -123,7 +123,7 @@ class Case:
     @cached_property
     def plan(self):
         """The net, only to be looked at."""
-        return Ours(CpuOps()).Net(self.text(self.layer), self.phase)
+        return MinicaffeRunner(CpuOps()).Net(self.text(self.layer), self.phase)
 
     @cached_property
     def job(self):
@@ -174,7 +174,7 @@ class Case:
         }
 
     def run(self, ops=None, fused=True):
-        return self.judged(Ours(ops or CpuOps(), fused).results(self.job))
+        return self.judged(MinicaffeRunner(ops or CpuOps(), fused).results(self.job))
 
 
 def is_net(text):
@@ -195,7 +195,9 @@ def assert_close(ours, theirs):
 
 def check_gradient(case):
     def forward(nudge=None):
-        net = recorder.build(Ours(CpuOps(np.float64)), case.job)  # new, as layers may keep state
+        net = recorder.build(
+            MinicaffeRunner(CpuOps(np.float64)), case.job
+        )  # new, as layers may keep state
         blobs = [net.blobs[name] for name in case.varying]
         blobs += [each.blob for each in net.learnables if each.lr_mult]
         if nudge:
@@ -225,7 +227,7 @@ def check_gradient(case):
 
 
 def check_formula(case):
-    net = recorder.build(Ours(CpuOps()), case.job)
+    net = recorder.build(MinicaffeRunner(CpuOps()), case.job)
     params = [blob.data for blobs in net.params.values() for blob in blobs]
     tops = case.expected(*[array.astype(np.float64) for array in (*case.arrays.values(), *params)])
     tops = zip(case.top_names, tops if isinstance(tops, tuple) else [tops], strict=True)
@@ -250,7 +252,7 @@ def check_program(case):
     """Inputs and weights are nudged between passes, and the random stream goes on."""
 
     def results(fused):
-        net = recorder.build(Ours(CpuOps(), fused), case.job)
+        net = recorder.build(MinicaffeRunner(CpuOps(), fused), case.job)
         moving = [net.blobs[name] for name in case.varying] + [p.blob for p in net.learnables]
         for turn in range(PASSES):
             for blob in moving:
@@ -281,7 +283,7 @@ def check_onnx(case):
     pytest.importorskip("onnxruntime")
     from minicaffe.export import to_onnx
 
-    net = recorder.build(Ours(CpuOps()), case.job)
+    net = recorder.build(MinicaffeRunner(CpuOps()), case.job)
     if any(type(each).to_onnx is Layer.to_onnx and each.type != "Input" for each in net.layers):
         pytest.skip("the layer has no ONNX form")
     to_onnx(net, inputs=case.arrays)  # It raises if ONNX Runtime gives other numbers.

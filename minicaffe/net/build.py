@@ -8,7 +8,7 @@ from minicaffe.errors import NetError, format_shape
 from minicaffe.layers.base import Context, Layer, OpsLayer, Role, require
 from minicaffe.layers.registry import create_layer
 from minicaffe.net.definition import loss_weights
-from minicaffe.net.step import FAULTS, Step, blame
+from minicaffe.net.step import FAULTS, Step, blamed
 from minicaffe.ops import Ops
 from minicaffe.schema import Message, blob_to_array, pb
 
@@ -85,7 +85,7 @@ class Builder:
                 step.top[index].reshape(*step.inputs[index].shape)
             self._adopt_parameters(step)
         except FAULTS as error:
-            blame(error, spec, self.context)
+            raise blamed(error, spec, self.context) from error.__cause__
         step.reshape()
         _report_ignored(step.layer, spec)
         self.steps.append(step)

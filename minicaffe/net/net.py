@@ -3,27 +3,29 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from minicaffe.blob import Blob
-from minicaffe.errors import MinicaffeError, NetError, format_shape, suggest
-from minicaffe.layers.base import TEST, TRAIN, Context, Layer, Parameters, Role
+from minicaffe.errors import NetError, format_shape, suggest
+from minicaffe.layers.base import TEST, Context, Layer, Parameters, Role
 from minicaffe.layers.data.memory_data import MemoryData
-from minicaffe.layers.registry import type_problem
 from minicaffe.net import batches
 from minicaffe.net import weights as stored
 from minicaffe.net.build import Builder
 from minicaffe.net.by_name import ByName
-from minicaffe.net.definition import active_layers, check_types, with_splits
+from minicaffe.net.definition import layers_to_build, read_definition, set_state
 from minicaffe.net.gradients import plan_backward, seed_loss_weights
 from minicaffe.net.guard import Guard
 from minicaffe.net.passes import Hook, Passes
 from minicaffe.net.pycaffe_names import PycaffeNames
 from minicaffe.net.saving import plan_saved_copies, share_saved_copies
-from minicaffe.schema import read_net, source_path
+from minicaffe.schema import source_path
+
+if TYPE_CHECKING:
+    from minicaffe.inference.frozen import Engine, FrozenNet
 
 FilePath = str | bytes | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
@@ -61,12 +63,8 @@ class Net(PycaffeNames):
     ) -> None:
         if isinstance(phase, str | bytes | os.PathLike):
             weights, phase, level = phase, TEST if level is None else level, None
-        if phase not in (TRAIN, TEST):
-            raise NetError(f"phase must be TRAIN or TEST, not {phase!r}")
-        definition = read_net(network_file, type_problem=type_problem)
-        definition.state.phase = phase
-        definition.state.level = level or 0
-        definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
+        definition = read_definition(network_file)
+        set_state(definition, phase, level, stages)
         context = context or Context()
         context = replace(context, source=source_path(network_file) or context.source)
         self.name: str = definition.name
@@ -83,18 +81,8 @@ class Net(PycaffeNames):
             self.copy_from(weights)
 
     def _build(self) -> None:
-        rewritten = type(self.definition)()
-        rewritten.CopyFrom(self.definition)
-        try:
-            specs = active_layers(rewritten)
-            check_types(specs)
-            specs = with_splits(specs, rewritten)
-        except MinicaffeError as error:
-            if self.context.source:
-                error.args = (f"{self.context.source}: {error}",)
-            raise
         builder = Builder(self.context, self.passes.ops)
-        for spec in specs:
+        for spec in layers_to_build(self.definition, self.context.source):
             builder.add(spec)
         self.steps = self.passes.steps = steps = builder.steps
         self.learnables = self.passes.learnables = builder.learnables
@@ -226,7 +214,7 @@ class Net(PycaffeNames):
                 try:
                     step.layer.set_arrays(data, labels)
                 except NetError as error:
-                    step.fail(error)
+                    raise step.blamed(error) from error.__cause__
                 return
         raise NetError("set_input_arrays needs a MemoryData layer, and this net has none")
 
@@ -250,15 +238,14 @@ class Net(PycaffeNames):
         """Write the weights in Caffe's HDF5 layout."""
         stored.save_hdf5(self, os.fsdecode(path))
 
-    def freeze(self, engine: str | None = None) -> Any:
+    def freeze(self, engine: "Engine" = "onnxruntime") -> "FrozenNet":
         """A copy for serving: the same `forward`, run by ONNX Runtime. Needs the [onnx] extra.
 
-        If this net's own kernels prove faster, the copy keeps them, unless `engine` names one:
-        "onnxruntime" or "minicaffe".
+        With `engine="minicaffe"` it keeps this net's kernels, and "auto" takes the faster.
         """
-        from minicaffe.export import freeze
+        from minicaffe.inference.frozen import FrozenNet
 
-        return freeze(self, engine=engine)
+        return FrozenNet(self, engine)
 
     def blob(self, name: str) -> Blob:
         """`blobs[name]`, with a helpful error."""

@@ -32,7 +32,9 @@ def plan_saved_copies(steps: list[Step]) -> None:
     def note(step: Step, kind: Reads) -> None:
         reads = step.layer.backward_reads
         if not isinstance(reads, Reads):
-            step.fail(NetError(f"backward_reads is {reads!r}; give minicaffe.layers.Reads flags"))
+            raise step.blamed(
+                NetError(f"backward_reads is {reads!r}; give minicaffe.layers.Reads flags")
+            )
         if step.runs_backward and kind in reads:
             for index, blob in enumerate(step.top if kind is Reads.TOP else step.inputs):
                 need, is_label = _Need(step, kind, index), index in step.layer.no_gradient_bottoms

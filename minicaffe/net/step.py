@@ -1,7 +1,5 @@
 """One layer in its place in a net."""
 
-from typing import NoReturn
-
 from minicaffe.blob import Blob, watch
 from minicaffe.errors import LimitError, MinicaffeError, NetError, format_shape
 from minicaffe.layers.base import Blobs, Context, Layer, OpsLayer, describe, is_traced
@@ -12,16 +10,20 @@ from minicaffe.schema import Message
 FAULTS = (MinicaffeError, MemoryError)
 
 
-def blame(error: BaseException, layer_param: Message, context: Context) -> NoReturn:
-    """Raise an error again, with the file and the layer in front."""
+def blamed(error: BaseException, layer_param: Message, context: Context) -> BaseException:
+    """One of our errors, with the file and the layer in front.
+
+    It is returned, not raised: a frame that held it would be in a cycle with its traceback, which
+    would keep the net alive until the next collection.
+    """
     where = f'layer "{layer_param.name}" ({layer_param.type})'
     if context.source:
         where = f"{context.source}: {where}"
     if isinstance(error, MemoryError):
-        raise LimitError(f"{where}: out of memory ({error}); use a smaller batch") from None
+        return LimitError(f"{where}: out of memory ({error}); use a smaller batch")
     if isinstance(error, MinicaffeError):
         error.args = (f"{where}: {error}",)
-    raise error
+    return error
 
 
 class SavedCopy(Blob):
@@ -77,8 +79,8 @@ class Step:
         if not isinstance(self.ops, Tracer):  # The layer must make its own arrays anew.
             self._shapes = None
 
-    def fail(self, error: BaseException) -> NoReturn:
-        blame(error, self.layer_param, self.context)
+    def blamed(self, error: BaseException) -> BaseException:
+        return blamed(error, self.layer_param, self.context)
 
     def multiply_adds(self) -> tuple[int, int]:
         """In forward, and in backward, which has a product for each gradient that is needed."""
@@ -116,7 +118,7 @@ class Step:
             for i in self.copied:
                 _require_same_shape(self.inputs[i], self.top[i])
         except FAULTS as error:
-            self.fail(error)
+            raise self.blamed(error) from error.__cause__
         for copy in self.saved_before + self.saved_after:
             copy.follow()
         self._shapes = self._present_shapes()
@@ -129,7 +131,7 @@ class Step:
         if built is not None and built != (found := [blob.shape for blob in self.layer.blobs]):
             listed = [", ".join(map(format_shape, shapes)) or "none" for shapes in (built, found)]
             message = "its params must have the shapes {}, and now have {}; give them those back"
-            self.fail(NetError(message.format(*listed)))
+            raise self.blamed(NetError(message.format(*listed)))
 
     def _check_shapes(self) -> None:
         self._check_parameters()
@@ -139,7 +141,7 @@ class Step:
                 message = (
                     f"{describe(blob)} has changed shape or device; run forward before backward"
                 )
-                self.fail(NetError(message))
+                raise self.blamed(NetError(message))
 
     def _watch(self) -> None:
         if isinstance(self.layer, OpsLayer):
@@ -166,7 +168,7 @@ class Step:
             for blob, weight in self.spent_weights:
                 self.ops.fill(blob.grad, weight)
         except FAULTS as error:
-            self.fail(error)
+            raise self.blamed(error) from error.__cause__
 
     def _backward(self) -> None:
         if self.traced:
@@ -177,7 +179,7 @@ class Step:
                 if self.propagate_down[i]:
                     self.ops.copy(self.inputs[i].grad, self.top[i].grad)
         except FAULTS as error:
-            self.fail(error)
+            raise self.blamed(error) from error.__cause__
 
 
 def _require_same_shape(before: Blob, after: Blob) -> None:

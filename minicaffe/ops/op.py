@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NoReturn, cast
+from typing import cast
 
 from minicaffe.ops.array import Array, Operand
 from minicaffe.ops.view import View
@@ -19,8 +19,8 @@ class Op:
     totals: tuple[Array, ...] = ()
     """Both read and written: added to, or changed in part."""
     settings: tuple[object, ...] = ()
-    blame: Callable[[BaseException], NoReturn] | None = None
-    """Raises an error again, in the name of the layer that the operation came from."""
+    blame: Callable[[BaseException], BaseException] | None = None
+    """Puts the name of the layer that the operation came from into an error."""
     on_failure: tuple["Op", ...] = ()
     """What to do if the program stops here."""
 
@@ -39,14 +39,12 @@ class Op:
         inputs, outputs, totals = cast(list[tuple[Array, ...]], groups)
         return Op(self.name, inputs, outputs, totals, self.settings, self.blame)
 
-    def fail(self, error: BaseException) -> NoReturn:
-        if self.blame:
-            self.blame(error)
-        raise error
+    def blamed(self, error: BaseException) -> BaseException:
+        return self.blame(error) if self.blame else error
 
-    def raise_fault(self) -> NoReturn:
-        """For a check that has failed."""
-        self.fail(cast(Callable[[], Exception], self.settings[0])())
+    def fault(self) -> BaseException:
+        """What to raise for a check that has failed."""
+        return self.blamed(cast(Callable[[], Exception], self.settings[0])())
 
     def reads(self) -> list[View]:
         return [each for each in self.inputs + self.totals if type(each) is View]

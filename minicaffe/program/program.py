@@ -58,11 +58,11 @@ class Program:
         """Raise any fault that a device has yet to report."""
         for failed in [part.wait() for part in self._parts]:
             if failed:
-                failed.raise_fault()
+                raise failed.fault()
 
     def _stop_at(self, check: Op) -> NoReturn:
         self._provider.compile(check.on_failure).run()
-        check.raise_fault()
+        raise check.fault()
 
     def _make_up_for_fills(self, part: Executable) -> None:
         following = self._parts[self._parts.index(part) :][:2]
@@ -80,7 +80,7 @@ class _HostCall(Executable):
         try:
             self._function(*map(View.read, self._inputs), *map(_to_overwrite, self._outputs))
         except (MinicaffeError, MemoryError) as error:
-            self.op.fail(error)
+            raise self.op.blamed(error) from error.__cause__
 
 
 def _to_overwrite(view: View) -> object:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import NamedTuple, NoReturn, Protocol
+from typing import NamedTuple, Protocol
 
 from minicaffe.ops import Op, Ops
 from minicaffe.program.fusion import fuse
@@ -14,7 +14,7 @@ OPTIMISATIONS: list[Callable[[list[Op]], list[Op]]] = [drop_dead_zeroing, fuse]
 
 
 class Owner(Protocol):
-    def fail(self, error: BaseException) -> NoReturn: ...
+    def blamed(self, error: BaseException) -> BaseException: ...
 
 
 class Call(NamedTuple):
@@ -57,7 +57,7 @@ class Stretch:
                 call.prepare()
         with tracer.trace() as (ops, keys):
             for call in self._calls:
-                tracer.blame = call.owner.fail if call.owner else None
+                tracer.blame = call.owner.blamed if call.owner else None
                 call.run()
         for optimise in OPTIMISATIONS:
             ops = optimise(ops)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +27,7 @@ class Tracer(Ops):
     def __init__(self, provider: Provider) -> None:
         super().__init__(provider.dtype)
         self.provider = provider
-        self.blame: Callable[[BaseException], NoReturn] | None = None
+        self.blame: Callable[[BaseException], BaseException] | None = None
         self._ops: list[Op] | None = None
 
     def zeros(self, shape: Shape) -> View:

@@ -41,7 +41,9 @@ def restore(random: Random, nets: list[Net], streams: Streams) -> None:
             try:
                 step.layer.restore_state(by_layer[key])
             except MinicaffeError as error:
-                step.fail(error)
+                raise step.blamed(error) from error.__cause__
             except (LookupError, TypeError, ValueError) as error:
-                step.fail(SolverError(f"its saved state does not fit it ({error!r})"))
+                raise step.blamed(
+                    SolverError(f"its saved state does not fit it ({error!r})")
+                ) from None
     random.load_state(streams.get("random", np.zeros(0)))

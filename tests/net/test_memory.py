@@ -3,12 +3,13 @@
 import gc
 import tracemalloc
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 from minicaffe import Net, get_solver, system
-from minicaffe.errors import LimitError
+from minicaffe.errors import LimitError, NumericError
 from minicaffe.ops.cpu.jit import workspace
 from tests.net.nets import INPUT, dense, layer, squares
 
@@ -35,6 +36,9 @@ def test_a_dropped_solver_is_freed_without_the_collector(settings):
         )
         solver.step(8)
         solver.net.forward()
+        solver.net.params["fc"][0].data = np.nan
+        with suppress(NumericError):
+            solver.step(1)
         blobs = [*solver.net.blobs.values(), *solver.net.params["fc"], *solver.updater.history]
         alive = [weakref.ref(blob.data_storage) for blob in blobs]
         alive.append(weakref.ref(solver.net.passes.provider.workspace))

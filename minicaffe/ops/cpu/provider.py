@@ -84,7 +84,7 @@ class CpuOps(Provider):
             try:
                 _lower(code, op)
             except MemoryError as error:
-                op.fail(error)
+                raise op.blamed(error) from error.__cause__
         code.finish()
         return code
 
@@ -93,7 +93,7 @@ class CpuOps(Provider):
             cast(Callable[..., object], op.settings[0])(*op.inputs, *op.outputs)
         elif op.name == "check":
             if cast(np.ndarray, op.inputs[0]).item():
-                op.raise_fault()
+                raise op.fault()
         else:
             self.compile([op.on(self.view_of)]).run()
 

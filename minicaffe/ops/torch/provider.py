@@ -82,7 +82,7 @@ class TorchOps(Provider):
                 self.upload(host, tensor)
         elif op.name == "check":
             if cast(Tensor, op.inputs[0]).item():
-                op.raise_fault()
+                raise op.fault()
         else:
             self.call(op.on(lambda each: each.value if isinstance(each, Slot) else each))()
 
@@ -121,7 +121,7 @@ class _Graph(Executable):
             try:
                 placed = op.on(self._tensor)
             except MemoryError as error:
-                op.fail(error)
+                raise op.blamed(error) from error.__cause__
             if op.name == "check":
                 faults = cast(Tensor, placed.inputs[0]).reshape(1)
                 placed = Op("map", (faults,), (), (next(flags),), (_tripped, 1))
