@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import sys
+import threading
 import time
 
 import numpy as np
@@ -122,6 +123,12 @@ def onnx_runtime(job):
     return lambda: session.run(None, inputs)
 
 
+def count_until(stop):
+    """Pure Python, which gives up the GIL only when it is made to."""
+    while time.perf_counter() < stop:
+        pass
+
+
 def peak_bytes():
     """Unlike `ru_maxrss`, this does not start at the parent's size."""
     with open("/proc/self/status") as status:
@@ -139,6 +146,8 @@ def main():
             job, run = asked, peers.get(asked["peer"], pycaffe)(asked)
             run()
         times, stop = [], time.perf_counter() + seconds
+        if job.get("busy"):
+            threading.Thread(target=count_until, args=(stop,)).start()
         while not times or time.perf_counter() < stop:
             start = time.perf_counter()
             run()

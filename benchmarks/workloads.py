@@ -147,6 +147,16 @@ def train(folder, args):
         table.add(f"{name}, {steps} steps", results)
 
 
+def busy(folder, args):
+    """Each time a step takes the GIL back, it waits 5 ms for the other thread."""
+    table = Table("A LeNet step beside a busy Python thread", ["minicaffe", "caffe"])
+    job = {**models.write_step(*zoo.definition("LeNet"), folder), "busy": True}
+    table.add("From an Input layer", race(job, table.peers, args))
+    solver_from_lmdb(folder, "LeNet", 1)
+    job["solver"] = str(folder / "solver.prototxt")
+    table.add("From LMDB", race(job, table.peers, args))
+
+
 def workers(folder, args):
     """One thread a worker, and the same number of samples in all. Start-up is subtracted."""
     words = solver_from_lmdb(folder, "CIFAR-10-quick", 1)
@@ -251,7 +261,8 @@ def depth(folder, args):
 
 def main():
     workloads = {
-        f.__name__: f for f in (readers, train, workers, start, load, pyramid, detection, depth)
+        f.__name__: f
+        for f in (readers, train, busy, workers, start, load, pyramid, detection, depth)
     }
     parser = options(__doc__)
     parser.add_argument("names", nargs="*", default=workloads, help=", ".join(workloads))

@@ -12,18 +12,22 @@ class Guard:
     overwrite the blobs whose views the first was handed. A callback may enter again."""
 
     def __init__(self) -> None:
-        self._lock = RLock()
+        self.lock = RLock()
         _guards.add(self)
 
     def __enter__(self) -> None:
-        if not self._lock.acquire(False):
-            raise NetError(
-                "another thread is running this net. Give each thread a net of its own, or share "
-                "the one that net.freeze() returns"
-            )
+        if not self.lock.acquire(False):
+            raise busy()
 
     def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+        self.lock.release()
+
+
+def busy() -> NetError:
+    return NetError(
+        "another thread is running this net. Give each thread a net of its own, or share the one "
+        "that net.freeze() returns"
+    )
 
 
 _guards: WeakSet[Guard] = WeakSet()
@@ -31,10 +35,10 @@ _guards: WeakSet[Guard] = WeakSet()
 
 def _forget_other_threads() -> None:
     for guard in _guards:
-        if guard._lock.acquire(False):
-            guard._lock.release()
+        if guard.lock.acquire(False):
+            guard.lock.release()
         else:
-            guard._lock = RLock()
+            guard.lock = RLock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -18,7 +18,6 @@ from minicaffe.net.build import Builder
 from minicaffe.net.by_name import ByName
 from minicaffe.net.definition import layers_to_build, read_definition, set_state
 from minicaffe.net.gradients import plan_backward, seed_loss_weights
-from minicaffe.net.guard import Guard
 from minicaffe.net.passes import Hook, Passes
 from minicaffe.net.pycaffe_names import PycaffeNames
 from minicaffe.net.saving import plan_saved_copies, share_saved_copies
@@ -70,7 +69,8 @@ class Net(PycaffeNames):
         self.name: str = definition.name
         self.phase: int = definition.state.phase
         self.definition, self.context = definition, context
-        self.guard, self.passes = Guard(), Passes(context.device, fused)
+        self.passes = Passes(context.device, fused)
+        self.guard = self.passes.guard
         self._build()
         plan_backward(self.steps, definition.force_backward)
         seed_loss_weights(self.steps)
@@ -149,20 +149,18 @@ class Net(PycaffeNames):
 
     def run_forward(self, start: int = 0, stop: int | None = None) -> None:
         """Run steps[start:stop], and look at no blob."""
-        with self.guard:
-            self.passes.run("forward", start, len(self.steps) if stop is None else stop)
+        self.passes.run("forward", start, len(self.steps) if stop is None else stop)
 
     def run_backward(self, start: int = 0, stop: int | None = None) -> None:
         """Run steps[start:stop] backward, and look at no blob."""
-        with self.guard:
-            self.passes.run("backward", start, len(self.steps) if stop is None else stop)
+        self.passes.run("backward", start, len(self.steps) if stop is None else stop)
 
     def _forward(self, start: int, end: int) -> float:
-        self.run_forward(start, end + 1)
+        self.passes.run("forward", start, end + 1)
         return self.loss(start, end + 1) if self.losses else 0.0
 
     def _backward(self, start: int, end: int) -> None:
-        self.run_backward(end, start + 1)
+        self.passes.run("backward", end, start + 1)
 
     def reshape(self) -> None:
         """Carry changed input shapes through the net, without computing anything."""
@@ -173,14 +171,17 @@ class Net(PycaffeNames):
 
     def loss(self, start: int = 0, stop: int | None = None) -> float:
         """After a forward pass, the sum of the loss blobs, each weighted by its diff."""
-        indices = range(len(self.steps))[start:stop]
-        blobs = [blob for index, blob, _ in self.losses if index in indices]
-        return sum([float(np.vdot(blob.read(), blob.diff)) for blob in blobs], 0.0)
+        total, stop = 0.0, len(self.steps) if stop is None else stop
+        for index, blob, _ in self.losses:
+            if start <= index < stop and blob.count == 1:
+                total += blob.data_storage.readable().item(0) * blob.diff_storage.readable().item(0)
+            elif start <= index < stop:
+                total += float(np.vdot(blob.read(), blob.diff))
+        return total
 
     def clear_param_diffs(self) -> None:
         """Zero the parameters' diffs, which backward adds to."""
-        with self.guard:
-            self.passes.run("clear", 0, 0)
+        self.passes.run("clear", 0, 0)
 
     def set_inputs(self, inputs: Mapping[str, ArrayLike]) -> None:
         """Fill every input, or none. An array with all its axes also sets the input's shape."""

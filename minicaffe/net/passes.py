@@ -5,6 +5,7 @@ from functools import partial
 from typing import Literal
 
 from minicaffe.net.build import Learnable
+from minicaffe.net.guard import Guard, busy
 from minicaffe.net.saving import stop_sharing
 from minicaffe.net.step import Step
 from minicaffe.ops import Ops
@@ -30,7 +31,7 @@ class Passes:
     def __init__(self, device: Device, optimised: bool) -> None:
         self.steps: list[Step] = []
         self.learnables: list[Learnable] = []
-        self.revision = 0
+        self.revision, self.guard = 0, Guard()
         self._device, self._followed = device, device.ops
         self.provider = device.ops.for_net()
         self.ops: Ops = Tracer(self.provider) if optimised else self.provider
@@ -80,26 +81,33 @@ class Passes:
         """The call that zeroes the parameters' diffs."""
         return Call(partial(_clear, self.learnables, self.ops), traced=True)
 
-    def get(self, direction: Kind, start: int, stop: int) -> Pass:
+    def get(self, kind: Kind, start: int, stop: int) -> Pass:
         self.follow_device()
-        key = direction, start, stop
+        key = kind, start, stop
         if key not in self._kept:
-            for edge in (start, stop) if direction == "forward" else ():
+            for edge in (start, stop) if kind == "forward" else ():
                 stop_sharing(self.steps, edge)
             while self._kept_calls > _MOST_WHOLE_PASSES * len(self.steps):
                 self._kept_calls -= self._kept.pop(next(iter(self._kept))).length
-            calls = (
-                [self.clearing()] if direction == "clear" else self.calls(direction, start, stop)
-            )
+            calls = [self.clearing()] if kind == "clear" else self.calls(kind, start, stop)
             self._kept[key] = Pass(calls, self.ops)
             self._kept_calls += self._kept[key].length
         return self._kept[key]
 
-    def run(self, direction: Kind, start: int, stop: int) -> None:
-        whole = self.get(direction, start, stop)
-        whole.run()
-        if not self.provider.on_host:
-            whole.wait()
+    def run(self, kind: Kind, start: int, stop: int) -> None:
+        lock = self.guard.lock  # `with` would add a fifth to the smallest net's time.
+        if not lock.acquire(False):
+            raise busy()
+        try:
+            whole = self._kept.get((kind, start, stop))
+            if whole is None or self._followed is not self._device.ops:
+                whole = self.get(kind, start, stop)
+            for piece in whole.pieces:
+                piece()
+            if not self.provider.on_host:
+                whole.wait()
+        finally:
+            lock.release()
 
 
 def _clear(learnables: list[Learnable], ops: Ops) -> None:

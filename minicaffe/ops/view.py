@@ -48,8 +48,10 @@ class View:
     @property
     def is_contiguous(self) -> bool:
         dense = row_major(self.shape)
+        if self.strides == dense:
+            return True
         axes = zip(self.shape, self.strides, dense, strict=True)
-        return self.strides == dense or all(n == 1 or own == usual for n, own, usual in axes)
+        return all(size == 1 or own == usual for size, own, usual in axes)
 
     def is_same(self, other: "View") -> bool:
         """Whether both have the very same elements in the same places."""
@@ -72,6 +74,8 @@ class View:
 
     def over(self, contents: np.ndarray) -> np.ndarray:
         """The NumPy array that it stands for, given its storage's contents."""
+        if self.strides == row_major(self.shape):
+            return contents.reshape(-1)[self.offset :][: prod(self.shape)].reshape(self.shape)
         size, offset = contents.itemsize, self.offset if self.size else 0
         strides = [stride * size for stride in self.strides]
         return np.ndarray(self.shape, contents.dtype, contents.data, offset * size, strides)

@@ -39,11 +39,10 @@ class Program:
             keys.setdefault(thing, thing.program_key)
         self._watched, self._key = list(keys), list(keys.values())
 
-    def is_current(self) -> bool:
-        """Whether every shape, storage, parameter and setting that it was made from still holds."""
-        return list(map(_key_of, self._watched)) == self._key
-
-    def run(self) -> None:
+    def run(self, even_if_stale: bool = False) -> bool:
+        """Run, unless a shape, storage, parameter or setting has changed. Say whether it ran."""
+        if list(map(_key_of, self._watched)) != self._key and not even_if_stale:
+            return False
         self.runs += 1
         for part in self._parts:
             try:
@@ -53,6 +52,7 @@ class Program:
                 raise
             if failed:
                 self._stop_at(failed)
+        return True
 
     def wait(self) -> None:
         """Raise any fault that a device has yet to report."""

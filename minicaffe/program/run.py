@@ -39,11 +39,8 @@ class Stretch:
         self.program: Program | None = None
 
     def run(self) -> None:
-        program = self.program
-        if program is None or not program.is_current():
-            del program  # It may hold on to arrays that the new one replaces.
-            program = self._trace()
-        program.run()
+        if self.program is None or not self.program.run():
+            self._trace().run(even_if_stale=True)
 
     def wait(self) -> None:
         if self.program:
@@ -69,20 +66,20 @@ class Pass:
     """Calls in order. If `ops` is no tracer, every one of them runs plainly."""
 
     def __init__(self, calls: Iterable[Call], ops: Ops) -> None:
-        self._pieces: list[Callable[[], object]] = []
+        self.pieces: list[Callable[[], object]] = []
         self.length = 0
         stretches: dict[tuple[Call, ...], Stretch] = {}  # With `iter_size`, the same ones recur.
         for traced, group in groupby(calls, lambda call: call.traced):
             row = tuple(group)
             self.length += len(row)
             if traced and isinstance(ops, Tracer):
-                self._pieces.append(stretches.setdefault(row, Stretch(row, ops)).run)
+                self.pieces.append(stretches.setdefault(row, Stretch(row, ops)).run)
             else:
-                self._pieces += [each for call in row for each in (call.prepare, call.run) if each]
+                self.pieces += [each for call in row for each in (call.prepare, call.run) if each]
         self.stretches = list(stretches.values())
 
     def run(self) -> None:
-        for piece in self._pieces:
+        for piece in self.pieces:
             piece()
 
     def wait(self) -> None:

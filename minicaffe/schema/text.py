@@ -270,7 +270,10 @@ class Parser:
         parts = []
         while self._at_string():
             try:
-                parts.append(_unescape(self.token[1:-1]))
+                text = self.token[1:-1]
+                parts.append(
+                    text.encode() if text.isascii() and "\\" not in text else _unescape(text)
+                )
             except ValueError:
                 raise FormatError(
                     f"{self._place(self.offset)}: the text of {field.name} holds a backslash that "

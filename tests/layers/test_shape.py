@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from minicaffe import Net
 from minicaffe.errors import DataError, NetError
 from tests.harness import Case, labels, layer_tests
 from tests.layers.small_nets import build, choose, either_end, layer, random_shape, run, whole
@@ -230,3 +231,10 @@ def test_argmax_gives_valid_indices_for_any_values(top_k):
 def test_refusals(kind, fields, more, message):
     with pytest.raises(NetError, match=message):
         build(text(kind, fields), **X, **more)
+
+
+def test_filter_on_large_samples():
+    net = Net("""input: ["x", "keep"] input_shape { dim: [3, 200000] } input_shape { dim: 3 }
+        layer { name: "f" type: "Filter" bottom: ["x", "keep"] top: "y" }""")
+    x = np.random.default_rng(0).standard_normal((3, 200000), np.float32)
+    np.testing.assert_array_equal(net.forward(x=x, keep=[1, 0, 1])["y"], x[::2])

@@ -11,6 +11,7 @@ from minicaffe.ops.cpu import CpuOps
 from minicaffe.ops.cpu.conv import choose as convolution
 from minicaffe.ops.cpu.conv import winograd
 from minicaffe.ops.cpu.jit.code import Code
+from minicaffe.ops.cpu.provider import Argument
 from tests.ops import plain
 
 ops = CpuOps()
@@ -143,8 +144,8 @@ def output_size(size, window, overhang=0):
 
 def run(plan, *arguments):
     """Run one plan, in place of the one that the shapes would choose."""
-    code = Code(ops.workspace, ops.dtype)
-    plan(code, *map(ops.view_of, arguments))
+    code = Code(ops.workspace, ops.plans, ops.dtype)
+    plan(code, *[Argument.view_of(a) if isinstance(a, np.ndarray) else a for a in arguments])
     code.finish()
     code.run()
 

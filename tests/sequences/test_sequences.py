@@ -50,7 +50,9 @@ def assert_agrees(sequence, expected, tolerance):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_optimisation_and_looking_are_invisible(seed, play, monkeypatch):
     programs, run = [], Program.run
-    monkeypatch.setattr(Program, "run", lambda self: (programs.append(self), run(self)))
+    monkeypatch.setattr(
+        Program, "run", lambda self, **how: programs.append(self) or run(self, **how)
+    )
     plain = play(seed, fused=False)
     assert len(plain.done) >= 10 and not programs
     optimised = play(seed)

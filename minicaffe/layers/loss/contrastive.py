@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from minicaffe.layers.base import Blobs, describe, require
+from minicaffe.layers.base import Blobs, Reads, describe, require
 from minicaffe.layers.indices import first_marked
 from minicaffe.layers.loss.base import Loss
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
-from minicaffe.ops.formula import floor, maximum, not_finite, sqrt, where
+from minicaffe.ops.formula import floor, maximum, not_finite, sqrt, subtract, where
 
 
 def _square(a: Any, b: Any) -> Any:
@@ -25,8 +25,8 @@ def _pair(square: Any, label: Any, margin: Any, legacy: Any) -> Any:
     return where(label == 0, -push, 1), 0.5 * cost, where(label - floor(label) == 0, 0, 1)
 
 
-def _gradient(a: Any, b: Any, factor: Any, weight: Any, share: Any) -> Any:
-    return (a - b) * (factor * weight * share)
+def _gradient(difference: Any, direction: Any, factor: Any, weight: Any, share: Any) -> Any:
+    return difference * (direction * factor * weight * share)
 
 
 @register_layer("ContrastiveLoss")
@@ -37,6 +37,7 @@ class ContrastiveLoss(Loss):
     """
 
     bottom_count = (3, 3)
+    backward_reads = Reads.NOTHING
     no_gradient_bottoms = (2,)
     param_blocks = ("contrastive_loss_param",)
 
@@ -48,6 +49,7 @@ class ContrastiveLoss(Loss):
             f"expected one label for each of {self.shape[0]} pairs, found {describe(bottom[2])}",
         )
         self.squares, self.factors = self.ops.zeros((2, self.shape[0], 1))
+        self.difference = self.ops.zeros(self.shape)
 
     def pairs(self, bottom: Blobs) -> list[Array]:
         return [blob.value.reshape(self.shape) for blob in bottom[:2]]
@@ -56,15 +58,16 @@ class ContrastiveLoss(Loss):
         ops, settings = self.ops, self.settings
         ops.fill(self.squares)
         ops.map(_square, *self.pairs(bottom), sums=(self.squares, self.faults))
+        if self.runs_backward:
+            ops.map(subtract, *self.pairs(bottom), out=self.difference)
         labels = bottom[2].value.reshape(self.shape[0], 1)
         operands = (self.squares, labels, settings.margin, float(settings.legacy_version))
         ops.map(_pair, *operands, out=self.factors, sums=(self.total, self.faults))
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
-        pairs = self.pairs(bottom)
-        for own in (0, 1):
+        for own, direction in enumerate((1.0, -1.0)):
             if propagate_down[own]:
-                operands = (pairs[own], pairs[1 - own], self.factors, top[0].grad, self.share)
+                operands = (self.difference, direction, self.factors, top[0].grad, self.share)
                 self.ops.map(_gradient, *operands, out=bottom[own].grad.reshape(self.shape))
 
     def label_problem(self, bottom: Blobs) -> str | None:

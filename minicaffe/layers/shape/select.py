@@ -5,13 +5,15 @@ from math import prod
 import numpy as np
 
 from minicaffe.blob import Blob
-from minicaffe.errors import DataError
+from minicaffe.errors import DataError, NetError
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.indices import bad_index, first_bad_index
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
 from minicaffe.ops.formula import add, identity
+
+_WORTH_THREADS = 2**18  # values; NumPy copies fewer in the time that an operation takes to start
 
 
 def _rows(array: Array, width: int | None = None) -> Array:
@@ -118,6 +120,7 @@ class Filter(OpsLayer):
     """Passes on, from each bottom, the samples for which the last bottom is not 0.
 
     The tops' batch size thus changes from pass to pass. It is the full one after set-up.
+    The layer runs on the host.
     """
 
     bottom_count = (2, None)
@@ -132,31 +135,37 @@ class Filter(OpsLayer):
             f"found {len(top)}",
         )
         self.no_gradient_bottoms = (len(top),)
-        self.kept = self.scratch_blob()
         self.built = False
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         *sources, selector = bottom
         for blob in sources:
-            require(
-                blob.shape[:1] == selector.shape[:1] == (selector.count,),
-                f"selector {describe(selector)} must hold one value for each sample of "
-                f"{describe(blob)}",
-            )
-        self.kept.bind(np.flatnonzero(selector.read()) if self.built else np.arange(selector.count))
+            if not blob.shape[:1] == selector.shape[:1] == (selector.count,):
+                raise NetError(
+                    f"selector {describe(selector)} must hold one value for each sample of "
+                    f"{describe(blob)}"
+                )
+        self.kept = (
+            selector.read().reshape(-1).nonzero()[0] if self.built else np.arange(selector.count)
+        )
         self.built = True
         for source, blob in zip(sources, top, strict=True):
-            blob.reshape(self.kept.count, *source.shape[1:])
+            blob.reshape(len(self.kept), *source.shape[1:])
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for source, blob in zip(bottom, top, strict=False):
-            self.ops.gather(_rows(source.value), _row(self.kept), _rows(blob.value))
+            if blob.count < _WORTH_THREADS:
+                source.read().take(self.kept, 0, blob.data, "clip")
+            else:
+                index = self.ops.asarray(self.kept[None])
+                self.ops.gather(_rows(source.value), index, _rows(blob.value))
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         for source, blob, wanted in zip(bottom, top, propagate_down, strict=False):
             if wanted:
-                self.ops.fill(source.grad)
-                self.ops.scatter(_rows(blob.grad), _row(self.kept), _rows(source.grad))
+                diff, is_dropped = source.diff, np.ones(source.shape[0], bool)
+                is_dropped[self.kept] = False
+                diff[is_dropped], diff[self.kept] = 0, blob.diff
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         chosen = graph.cast(graph.reshape(inputs[-1], -1), np.bool_)

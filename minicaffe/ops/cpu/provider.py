@@ -7,15 +7,16 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from minicaffe.ops.array import Operand, Shape
+from minicaffe.ops.array import Operand, Shape, Slot
 from minicaffe.ops.base import Provider
 from minicaffe.ops.cpu import elementwise, indexing, lrn, pooling
 from minicaffe.ops.cpu.conv import choose as convolution
 from minicaffe.ops.cpu.jit.code import Code
 from minicaffe.ops.cpu.jit.kernel import Kernel
 from minicaffe.ops.cpu.jit.simd import Pointer, Value
-from minicaffe.ops.cpu.jit.workspace import Workspace
+from minicaffe.ops.cpu.jit.workspace import Plans, Workspace
 from minicaffe.ops.cpu.matmul.choose import matmul
+from minicaffe.ops.cpu.windows import table_bytes
 from minicaffe.ops.op import Op
 from minicaffe.ops.storage import Storage
 from minicaffe.ops.view import View
@@ -64,7 +65,7 @@ class CpuOps(Provider):
 
     def __init__(self, dtype: DTypeLike = np.float32) -> None:
         super().__init__(dtype)
-        self.workspace = Workspace()
+        self.workspace, self.plans = Workspace(), Plans()
 
     def for_net(self) -> "CpuOps":
         return type(self)(self.dtype)
@@ -79,12 +80,13 @@ class CpuOps(Provider):
         return view.over(view.storage.writable())
 
     def compile(self, ops: Sequence[Op]) -> Code:
-        code = Code(self.workspace, self.dtype)
+        code, space = Code(self.workspace, self.plans, self.dtype), self.workspace.space
         for op in ops:
             try:
                 _lower(code, op)
             except MemoryError as error:
-                raise op.blamed(error) from error.__cause__
+                self.workspace.use(space)  # so that a smaller batch has room
+                raise op.blamed(error) from None
         code.finish()
         return code
 
@@ -95,25 +97,60 @@ class CpuOps(Provider):
             if cast(np.ndarray, op.inputs[0]).item():
                 raise op.fault()
         else:
-            self.compile([op.on(self.view_of)]).run()
+            self._run_alone(op)
 
-    def view_of(self, operand: Operand | None) -> Operand | None:
+    def _run_alone(self, op: Op) -> None:
+        """Compile it once for each layout, with every array an input and every number a slot."""
+        operands = op.inputs + op.outputs + op.totals
+        layouts = tuple(
+            [
+                (a.shape, a.strides, a.dtype) if isinstance(a, np.ndarray) else a is None
+                for a in operands
+            ]
+        )
+
+        def compiled() -> tuple[Code, tuple[object, ...]]:
+            general = op.on(self._stand_in)
+            return self.compile([general]), general.inputs + general.outputs + general.totals
+
+        key = op.name, len(op.inputs), len(op.outputs), layouts, op.settings
+        shape = cast(np.ndarray, (op.outputs + op.totals)[0]).shape
+        tables = 0 if op.name == "map" else table_bytes(cast(np.ndarray, operands[0]).shape, shape)
+        code, stand_ins = self.plans.get(key, compiled, tables)
+        arguments = []
+        for stand_in, operand in zip(stand_ins, operands, strict=True):
+            if isinstance(stand_in, View):
+                arguments.append(argument := cast(Argument, stand_in.storage))
+                argument.array = operand
+            elif isinstance(stand_in, Slot):
+                stand_in.value = float(cast(float, operand))
+        code.run()
+        for argument in arguments:
+            argument.array = None
+
+    def _stand_in(self, operand: Operand | None) -> View | Slot | None:
         if not isinstance(operand, np.ndarray):
-            return operand
+            return None if operand is None else Slot()
         if operand.dtype != self.dtype:
             raise TypeError(f"expected arrays of {self.dtype}, found {operand.dtype}")
-        size = operand.itemsize
-        strides = tuple([stride // size for stride in operand.strides])
-        return View(_Foreign(operand), operand.shape, 0, strides)
+        return Argument.view_of(operand)
 
 
-class _Foreign(Storage):
-    """An array that the caller made, for the length of one operation."""
+class Argument(Storage):
+    """An array that the caller made, for the length of one run."""
 
-    is_input = False
+    is_input = True
 
     def __init__(self, array: np.ndarray) -> None:
-        self.dtype, self.array = array.dtype, array
+        self.dtype = array.dtype
+        self.array: object = array
+
+    @staticmethod
+    def view_of(array: np.ndarray) -> View:
+        strides = tuple([stride // array.itemsize for stride in array.strides])
+        return View(Argument(array), array.shape, 0, strides)
 
     def writable(self, keep: bool = True) -> np.ndarray:
-        return self.array
+        return cast(np.ndarray, self.array)
+
+    readable = writable

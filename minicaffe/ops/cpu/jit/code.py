@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from math import prod
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from minicaffe.ops.cpu.jit.simd import (
     repeat_while,
     when,
 )
-from minicaffe.ops.cpu.jit.workspace import Workspace
+from minicaffe.ops.cpu.jit.workspace import Plans, Workspace
 from minicaffe.ops.op import Op
 from minicaffe.ops.storage import Storage
 from minicaffe.ops.view import View
@@ -89,8 +89,8 @@ class _Temporary(Storage):
 class Code(Executable):
     """Operations add their commands with `launch`. After `finish`, it can be run."""
 
-    def __init__(self, workspace: Workspace, dtype: np.dtype) -> None:
-        self.dtype, self._workspace = dtype, workspace
+    def __init__(self, workspace: Workspace, plans: Plans, dtype: np.dtype) -> None:
+        self.dtype, self._workspace, self._plans = dtype, workspace, plans
         self._pool = pool.current_pool()
         self.watched = [system.threads]
         self._commands: list[int] = []
@@ -114,7 +114,7 @@ class Code(Executable):
 
     def plan(self, make: Callable[..., T], *key: Hashable, table_bytes: int = 0) -> T:
         """`make(dtype, *key)`, which is kept for a while. Its tables take about `table_bytes`."""
-        return cast(T, self._workspace.plan(make, (self.dtype, *key), table_bytes))
+        return self._plans.get((make, key), lambda: make(self.dtype, *key), table_bytes)
 
     def temporary(self, shape: Shape, dtype: np.dtype | None = None) -> View:
         """Working space, whose contents last until the operation ends."""
@@ -166,7 +166,8 @@ class Code(Executable):
 
         threads = self._pool.size if kernel.tasks > 1 else 1
         self._is_parallel |= threads > 1
-        self._workspace.reserve(self._temporary_bytes + threads * kernel.scratch_bytes)
+        if needed := self._temporary_bytes + threads * kernel.scratch_bytes:
+            self._workspace.reserve(needed)
         if kernel.scratch_bytes:
             self._relocations += (start + pool.SCRATCH, _WORKSPACE, self._temporary_bytes)
         self._held.append(kernel)
@@ -208,8 +209,10 @@ class Code(Executable):
             else:
                 is_written = source in self._written
                 self._inputs.append((position, source.writable if is_written else source.readable))
-        self._runner = _runners()[self._elements < _BRIEF_ELEMENTS and not self._is_parallel]
-        del self._commands, self._relocations
+        releasing, keeping = _runners()
+        is_brief = self._elements < _BRIEF_ELEMENTS and not self._is_parallel
+        self._runner = keeping if is_brief else releasing
+        del self._commands, self._relocations, self._plans  # It may be kept among those.
 
     def run(self) -> Op | None:
         words, held = self._words, []

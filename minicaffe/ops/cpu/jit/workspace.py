@@ -1,39 +1,46 @@
 """What a net's kernels keep between runs: working space, and plans for the shapes they have met."""
 
 from collections.abc import Callable, Hashable
+from typing import TypeVar, cast
 
 import numpy as np
 
-from minicaffe.system import address_of, aligned_zeros, get_num_threads
+from minicaffe.system import address_of, aligned_zeros, threads
+
+T = TypeVar("T")
 
 PLAN_BYTES = 2**25  # all of a net's plans, beyond which the longest unused are dropped
 _LEAST_PLAN_BYTES = 4096  # the Python objects of a plan without tables
 
 
 class Workspace:
-    """One thread at a time may use it."""
+    """Bytes whose contents do not outlast an operation. One thread at a time may use them."""
 
     def __init__(self) -> None:
-        self._bytes = np.zeros(0, np.uint8)
-        self.address = 0
-        self._plans: dict[Hashable, tuple[object, int]] = {}  # the most recently used come last
-        self.plan_bytes = 0
+        self.use(np.zeros(0, np.uint8))
+
+    def use(self, space: np.ndarray) -> None:
+        self.space, self.address = space, address_of(space)
 
     def reserve(self, size: int) -> None:
-        """Grow the working space if need be. Its contents do not last, and its address may move."""
-        if size > len(self._bytes):
-            self._bytes = aligned_zeros(size, np.uint8)
-            self.address = address_of(self._bytes)
+        if size > len(self.space):
+            self.use(aligned_zeros(size, np.uint8))
 
-    def plan(
-        self, make: Callable[..., object], arguments: tuple[Hashable, ...], table_bytes: int
-    ) -> object:
-        key = make, arguments, get_num_threads()
-        entry = self._plans.pop(key, None)
+
+class Plans:
+    """A cache whose bound is in bytes, since a plan's tables grow with its images."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[object, int]] = {}  # the most recently used come last
+        self._bytes = 0
+
+    def get(self, key: Hashable, make: Callable[[], T], table_bytes: int = 0) -> T:
+        key = key, threads.program_key
+        entry = self._entries.pop(key, None)
         if entry is None:
-            entry = make(*arguments), _LEAST_PLAN_BYTES + table_bytes
-            self.plan_bytes += entry[1]
-        self._plans[key] = entry
-        while self.plan_bytes > PLAN_BYTES and self._plans:
-            self.plan_bytes -= self._plans.pop(next(iter(self._plans)))[1]
-        return entry[0]
+            entry = make(), _LEAST_PLAN_BYTES + table_bytes
+            self._bytes += entry[1]
+        self._entries[key] = entry
+        while self._bytes > PLAN_BYTES and self._entries:
+            self._bytes -= self._entries.pop(next(iter(self._entries)))[1]
+        return cast(T, entry[0])
