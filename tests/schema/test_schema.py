@@ -31,6 +31,12 @@ def test_the_compiled_schema_is_current(tmp_path):
     assert compiled(tmp_path / "fresh") == compiled(), "run: python proto/compile.py"
 
 
+def test_the_stub_is_current():
+    script = runpy.run_path(SCRIPT)
+    fresh = script["stub_of"](script["DESCRIPTOR"])
+    assert script["STUB"].read_text() == fresh, "run: python proto/compile.py"
+
+
 def test_every_bvlc_field_is_as_in_caffe_and_ours_keep_clear(shared):
     fields = {(m.name, f.name): f for m in compiled().message_type for f in m.field}
     rows = table(shared / "caffe" / "fields.tsv")
