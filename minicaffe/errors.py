@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
 class MinicaffeError(RuntimeError):
@@ -58,7 +58,7 @@ class MissingExtraError(MinicaffeError, ImportError):
     """An optional package is not installed."""
 
 
-def import_extra(module: str, extra: str, purpose: str) -> Any:
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional package, or say which extra provides it."""
     try:
         return import_module(module)

@@ -6,12 +6,12 @@ import numpy as np
 
 from minicaffe.errors import NetError, format_shape, suggest
 from minicaffe.random import Random
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 _BLOCK = 2**18  # values handled at a time where scratch memory is needed
 
 
-def fill(array: np.ndarray, filler: Message, random: Random) -> None:
+def fill(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
     """Fill a contiguous array as a FillerParameter says, drawing from `random` as Caffe does."""
     if filler.type not in _FILLERS:
         raise NetError(
@@ -27,15 +27,15 @@ def fill(array: np.ndarray, filler: Message, random: Random) -> None:
         _FILLERS[filler.type](array, filler, random)
 
 
-def _constant(array: np.ndarray, filler: Message, random: Random) -> None:
+def _constant(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
     array[...] = filler.value
 
 
-def _uniform(array: np.ndarray, filler: Message, random: Random) -> None:
+def _uniform(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
     random.uniform(array, filler.min, filler.max)
 
 
-def _gaussian(array: np.ndarray, filler: Message, random: Random) -> None:
+def _gaussian(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
     """With `sparse`, each value is kept with probability sparse / shape[0]."""
     if not (0 < filler.std < math.inf and math.isfinite(filler.mean)):
         raise NetError(
@@ -59,7 +59,7 @@ def _gaussian(array: np.ndarray, filler: Message, random: Random) -> None:
             part *= random.integers(part.size).astype(np.float32) <= threshold
 
 
-def _positive_unitball(array: np.ndarray, filler: Message, random: Random) -> None:
+def _positive_unitball(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
     """Uniform values, scaled so that each slice along axis 0 sums to 1."""
     random.uniform(array, 0, 1)
     rows = array.reshape(_axis(array, 0), -1)
@@ -69,16 +69,16 @@ def _positive_unitball(array: np.ndarray, filler: Message, random: Random) -> No
         part /= np.cumsum(part, axis=1)[:, -1:]  # A running sum rounds as Caffe's does.
 
 
-def _xavier(array: np.ndarray, filler: Message, random: Random) -> None:
+def _xavier(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
     bound = math.sqrt(np.float32(3) / _fan(array, filler))
     random.uniform(array, -bound, bound)
 
 
-def _msra(array: np.ndarray, filler: Message, random: Random) -> None:
+def _msra(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
     random.normal(array, 0, math.sqrt(np.float32(2) / _fan(array, filler)))
 
 
-def _bilinear(array: np.ndarray, filler: Message, random: Random) -> None:
+def _bilinear(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
     """The kernel with which a Deconvolution interpolates, for every pair of channels."""
     if array.ndim != 4 or array.shape[2] != array.shape[3]:
         raise NetError(
@@ -96,7 +96,7 @@ def _axis(array: np.ndarray, axis: int) -> int:
     return array.shape[axis] if axis < array.ndim else 1
 
 
-def _fan(array: np.ndarray, filler: Message) -> np.float32:
+def _fan(array: np.ndarray, filler: pb.FillerParameter) -> np.float32:
     """Fans follow the stored shape, so they swap for Deconvolution and transposed weights."""
     fan_in, fan_out = array.size // _axis(array, 0), array.size // _axis(array, 1)
     fans = {filler.FAN_IN: fan_in, filler.FAN_OUT: fan_out, filler.AVERAGE: (fan_in + fan_out) / 2}

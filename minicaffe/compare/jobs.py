@@ -17,7 +17,7 @@ from minicaffe.net import Net
 from minicaffe.net.definition import read_definition, set_state
 from minicaffe.ops import Shape
 from minicaffe.random import Random
-from minicaffe.schema import Message, is_solver, pb, read_net, source_path, to_text
+from minicaffe.schema import NetSource, is_solver, pb, read_net, source_path, to_text
 from minicaffe.solver import settings
 from minicaffe.solver.load import net_sources, read_settings, set_net_state, weight_files
 
@@ -32,13 +32,13 @@ class Subject:
     """A net, and the solver that trains it if one was given, as both sides are to see them."""
 
     text: str
-    definition: Message
+    definition: pb.NetParameter
     source: Path | None
-    solver: Message | None
+    solver: pb.SolverParameter | None
     weights: list[str]
 
 
-def read_model(source: files.PathLike | Message, weights: Sequence[files.PathLike] = ()) -> Subject:
+def read_model(source: NetSource, weights: Sequence[files.PathLike] = ()) -> Subject:
     """Read a net's file or text, or a solver's file.
 
     Caffe gets the net's own text where possible, so that upgrades of old formats are compared too.
@@ -55,7 +55,8 @@ def read_model(source: files.PathLike | Message, weights: Sequence[files.PathLik
                 solver.ClearField(field.name)
         solver.solver_mode = solver.CPU
     definition = read_definition(source)
-    text = files.read_text(source, "net") if source_path(source) else source
+    file = source_path(source)
+    text = files.read_text(file, "net") if file else source
     shuffled = [layer for layer in definition.layer if layer.hdf5_data_param.shuffle]
     for layer in shuffled:
         layer.hdf5_data_param.shuffle = False  # Caffe's order there follows no seed.

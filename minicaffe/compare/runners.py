@@ -17,7 +17,7 @@ from minicaffe.compare import recorder
 from minicaffe.errors import FormatError, MinicaffeError
 from minicaffe.layers.base import Context
 from minicaffe.net import TEST, TRAIN, Net
-from minicaffe.ops import Ops, Shape
+from minicaffe.ops import Provider, Shape
 from minicaffe.random import Random
 from minicaffe.runtime import Device, default_device
 from minicaffe.solver import Solver, get_solver
@@ -75,7 +75,7 @@ class MinicaffeRunner:
 
     TRAIN, TEST = TRAIN, TEST
 
-    def __init__(self, ops: Ops | None = None, fused: bool = True) -> None:
+    def __init__(self, ops: Provider | None = None, fused: bool = True) -> None:
         self.context = Context(device=Device(ops) if ops else default_device, stream=Random(0))
         self.fused = fused
 

@@ -8,6 +8,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -123,10 +124,11 @@ class Lmdb:
         import lmdb
 
         # Version 3 of the package can write a newer format than Caffe reads.
-        options: dict = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
+        is_recent = int(lmdb.__version__.split(".")[0]) >= 3
+        create = partial(lmdb.open, lib_version=0) if is_recent else lmdb.open
         stream = iter(items)
         try:
-            with lmdb.open(str(folder), lock=False, sync=False, **options) as environment:
+            with create(str(folder), lock=False, sync=False) as environment:
                 for first in stream:
                     group = [first, *islice(stream, min(1000, _WRITE_BYTES // (len(first[1]) + 1)))]
                     used = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]

@@ -6,12 +6,14 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar  # noqa: TID251  (see _prefetchers)
 from weakref import WeakSet
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+P = ParamSpec("P")
 
-_prefetchers: WeakSet["Prefetcher[Any]"] = WeakSet()
+_prefetchers: WeakSet["Prefetcher[Any]"] = WeakSet()  # whatever each produces
 
 
 def _finish() -> None:
@@ -37,13 +39,13 @@ class Pool:
         self.size = size
         self._process = 0
 
-    def submit(self, job: Callable[..., T], *arguments: Any) -> Future[T]:
+    def submit(self, job: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> Future[T]:
         if self._process != os.getpid():
             self._process = os.getpid()
             self._executor = ThreadPoolExecutor(self.size, "minicaffe-data")
-        return self._executor.submit(job, *arguments)
+        return self._executor.submit(job, *arguments, **options)
 
-    def map(self, job: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    def map(self, job: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         """Results in order. Each thread takes one run of the items, since a hand-over is dear."""
         items = list(items)
         length = -(-len(items) // self.size)

@@ -65,7 +65,7 @@ class Rows:
         self._stop = self._start + reader.length(window)
 
 
-Window = tuple[Arrays, np.ndarray | None]  # the rows, and the order to take them in
+LoadedRows = tuple[Arrays, np.ndarray | None]  # a window's rows, and the order to take them in
 
 
 class _WindowReader:
@@ -90,7 +90,7 @@ class _WindowReader:
     def length(self, window: int) -> int:
         return min(self.window_rows, self.table.count - window * self.window_rows)
 
-    def read(self, key: int, spare: Window | None) -> Window:
+    def read(self, key: int, spare: LoadedRows | None) -> LoadedRows:
         epoch, window = divmod(key, self.windows)
         length = self.length(window)
         order = None if self.seed is None else self._permutation(length, epoch, window + 1)

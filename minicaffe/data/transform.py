@@ -7,7 +7,7 @@ import numpy as np
 
 from minicaffe.errors import DataError, LimitError, NetError, format_shape
 from minicaffe.ops import Shape
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 from minicaffe.schema.limits import MAX_COUNT
 
 
@@ -15,7 +15,9 @@ class Transform:
     """(pixel - mean) * scale. The crop is random in training and central otherwise; the mirror
     is random in both. A mean image has the uncropped size, and is cropped and mirrored too."""
 
-    def __init__(self, settings: Message, training: bool, mean_image: np.ndarray | None) -> None:
+    def __init__(
+        self, settings: pb.TransformationParameter, training: bool, mean_image: np.ndarray | None
+    ) -> None:
         if settings.HasField("mean_file") and settings.mean_value:
             raise NetError("it has both mean_file and mean_value; keep one")
         if settings.force_color and settings.force_gray:

@@ -16,7 +16,7 @@ from minicaffe.data.resize import resize
 from minicaffe.data.streams import Draws
 from minicaffe.data.transform import Transform, batch_array
 from minicaffe.errors import DataError, FormatError, MinicaffeError
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 _LARGEST = 2**24  # of a coordinate or label, which Caffe keeps in float32
 
@@ -80,7 +80,7 @@ class WindowBatches:
         self,
         file: WindowFile,
         find: Finder,
-        settings: Message,
+        settings: pb.WindowDataParameter,
         transform: Transform,
         share: Share,
         seed: int,

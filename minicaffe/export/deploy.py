@@ -12,14 +12,14 @@ from minicaffe.net.step import Step
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.random import Random
 from minicaffe.runtime import Device
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 logger = logging.getLogger(__name__)
 
 _BORROW_ABOVE = 2**16  # Smaller blobs may be running statistics, which a forward pass changes.
 
 
-def require_exportable(definition: Message) -> None:
+def require_exportable(definition: pb.NetParameter) -> None:
     """Name every layer that has no ONNX form, before anything is built."""
     computing = [spec for spec in definition.layer if spec.top and not takes_samples(spec)]
     if stuck := [spec for spec in computing if not has_onnx_form(spec)]:
@@ -30,7 +30,7 @@ def require_exportable(definition: Message) -> None:
         )
 
 
-def report_transforms(part: Message) -> None:
+def report_transforms(part: pb.NetParameter) -> None:
     """Say which preprocessing leaves with the data layers."""
     for spec in filter(reads_data, part.layer):
         if fields := [field.name for field, _ in spec.transform_param.ListFields()]:

@@ -114,7 +114,7 @@ class _Writer:
 
     def constants(self, graph: Graph, proto: "onnx.GraphProto") -> None:
         """Add the constants that are read. Weights that layers share are stored once."""
-        first: dict[tuple, str] = {}
+        first: dict[tuple[object, ...], str] = {}
         size = 0
         for name, array in graph.constants.items():
             place = (array.ctypes.data, array.shape, array.strides, array.dtype)

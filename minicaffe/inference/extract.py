@@ -20,7 +20,7 @@ from minicaffe.net.rewrite import inference_part, input_names, serve_in_order
 from minicaffe.net.roles import reads_data
 from minicaffe.ops import Shape
 from minicaffe.progress import Progress, unwatched
-from minicaffe.schema import Message
+from minicaffe.schema import NetSource
 
 _GIVE_INPUTS = "name the images or arrays as INPUT, or with --data FILE"
 
@@ -37,13 +37,13 @@ class Features:
 
 
 def extract(
-    model: PathLike | Message,
+    model: NetSource,
     inputs: Inputs | None = None,
     *,
     blobs: str | Sequence[str],
     weights: PathLike | Sequence[PathLike] = (),
     preprocessing: Preprocessing | None = None,
-    then: PathLike | Message | None = None,
+    then: NetSource | None = None,
     phase: int = TEST,
     level: int | None = None,
     stages: Sequence[str] = (),

@@ -12,11 +12,11 @@ from minicaffe.inference.samples import Inputs, Samples
 from minicaffe.net.model import Model
 from minicaffe.net.rewrite import inference_part
 from minicaffe.progress import Progress, unwatched
-from minicaffe.schema import Message
+from minicaffe.schema import NetSource
 
 
 def predict(
-    model: PathLike | Message,
+    model: NetSource,
     inputs: Inputs,
     *,
     weights: PathLike | Sequence[PathLike] = (),
@@ -26,7 +26,7 @@ def predict(
     threshold: float | None = None,
     multi_label: bool | None = None,
     blob: str | None = None,
-    then: PathLike | Message | None = None,
+    then: NetSource | None = None,
     level: int | None = None,
     stages: Sequence[str] = (),
     root: PathLike = "",

@@ -15,7 +15,7 @@ from minicaffe.data.resize import resize, resize_like_pillow
 from minicaffe.data.transform import Transform
 from minicaffe.errors import DataError, MinicaffeError, format_shape
 from minicaffe.ops import Shape
-from minicaffe.schema import Message, pb, read_blob
+from minicaffe.schema import pb, read_blob
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,7 +51,7 @@ class Preprocessor:
     """
 
     def __init__(
-        self, options: Preprocessing, source: Message, shape: Shape, folder: Path | None
+        self, options: Preprocessing, source: pb.LayerParameter, shape: Shape, folder: Path | None
     ) -> None:
         if options.channels not in (None, "bgr", "rgb"):
             raise DataError(f'channels must be "bgr" or "rgb", not {options.channels!r}')
@@ -118,7 +118,7 @@ class Preprocessor:
         return mean.mean(axis=(1, 2), keepdims=True)  # Its pixels no longer line up.
 
 
-def _transform(options: Preprocessing, source: Message, folder: Path | None) -> Transform:
+def _transform(options: Preprocessing, source: pb.LayerParameter, folder: Path | None) -> Transform:
     """The layer's own, in the TEST phase, with the user's mean and scale in place of its."""
     settings = pb.TransformationParameter()
     settings.CopyFrom(source.transform_param)

@@ -15,7 +15,7 @@ from minicaffe.files import PathLike
 from minicaffe.inference.samples import Sample
 from minicaffe.net.roles import is_multi_label_loss
 from minicaffe.ops import Shape
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 Kind = Literal["classes", "labels", "boxes"]
 Labels = PathLike | Sequence[str] | None
@@ -46,7 +46,7 @@ class Prediction:
     """The best of rival "classes", or all the "labels" or "boxes" above a threshold."""
 
 
-def only_output(part: Message) -> str:
+def only_output(part: pb.NetParameter) -> str:
     """The only output, or else the only one that holds boxes or probabilities."""
     unread: dict[str, str] = {}
     for spec in part.layer:
@@ -59,12 +59,15 @@ def only_output(part: Message) -> str:
     raise NetError(f"the net's outputs are {list(unread)}; choose a blob with --blob")
 
 
-def gives_boxes(writer: Message) -> bool:
+def gives_boxes(writer: pb.LayerParameter) -> bool:
     return writer.type == "DetectionOutput"
 
 
 def kind_of(
-    writer: Message, readers: list[Message], shape: Shape, multi_label: bool | None
+    writer: pb.LayerParameter,
+    readers: list[pb.LayerParameter],
+    shape: Shape,
+    multi_label: bool | None,
 ) -> Kind:
     """What a blob holds, from the layer that writes it and those that read it in training."""
     if gives_boxes(writer):
@@ -81,7 +84,7 @@ class Reader:
     def __init__(
         self,
         blob: str,
-        writer: Message,
+        writer: pb.LayerParameter,
         kind: Kind,
         labels: Labels,
         top: int | None,

@@ -12,7 +12,7 @@ from minicaffe.net import Net
 from minicaffe.net.model import Model
 from minicaffe.net.rewrite import with_inputs
 from minicaffe.ops import Shape
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 
 class Runner:
@@ -21,7 +21,7 @@ class Runner:
     def __init__(
         self,
         model: Model,
-        part: Message,
+        part: pb.NetParameter,
         blobs: list[str],
         samples: Samples,
         batch_size: int | None = None,

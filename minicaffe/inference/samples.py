@@ -18,7 +18,7 @@ from minicaffe.inference.preprocessing import Preprocessing, Preprocessor
 from minicaffe.net.rewrite import input_names
 from minicaffe.net.survey import sample_shapes
 from minicaffe.ops import Shape
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 Arrays = dict[str, np.ndarray]
 Input = files.PathLike | np.ndarray
@@ -54,7 +54,7 @@ class Samples:
     def __init__(
         self,
         inputs: Inputs,
-        part: Message,
+        part: pb.NetParameter,
         blobs: list[str],
         source: Path | None,
         preprocessing: Preprocessing | None = None,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import ClassVar, SupportsIndex, TypeVar
 
 import numpy as np
+from google.protobuf.message import Message
 
 from minicaffe import files, fillers
 from minicaffe.blob import Blob
@@ -16,7 +17,7 @@ from minicaffe.layers.graph import Graph
 from minicaffe.ops import Ops, Slot
 from minicaffe.random import Random, thread_stream
 from minicaffe.runtime import Device, default_device
-from minicaffe.schema import Message, pb
+from minicaffe.schema import pb
 
 L = TypeVar("L", bound="Layer")
 
@@ -87,7 +88,7 @@ class Parameters(list[Blob]):
         super().__init__()
         self._name, self._context = name, context
 
-    def add_blob(self, *shape: int, filler: Message = None) -> Blob:
+    def add_blob(self, *shape: int, filler: pb.FillerParameter | None = None) -> Blob:
         """Append a blob, filled with zeros or by a FillerParameter."""
         blob = Blob(shape, f"{self._name}.{len(self)}", self._context.device)
         # New storage is zero already, and leaving it untouched speeds up loading weights into it.
@@ -146,7 +147,9 @@ class Layer:
             Layer.__init__(layer)
         return layer
 
-    def __init__(self, layer_param: Message = None, context: Context | None = None) -> None:
+    def __init__(
+        self, layer_param: pb.LayerParameter | None = None, context: Context | None = None
+    ) -> None:
         self.layer_param = pb.LayerParameter() if layer_param is None else layer_param
         self.context = context or Context()
         self.type: str = self.layer_param.type
@@ -238,7 +241,10 @@ class OpsLayer(Layer):
 
     @cached_property
     def settings(self) -> Message:
-        """The first of the `param_blocks`, as it was at set-up."""
+        """The first of the `param_blocks`, as it was at set-up.
+
+        A subclass tells type checkers which message that is: `settings: pb.ReLUParameter`.
+        """
         block = getattr(self.layer_param, self.param_blocks[0])
         own = type(block)()
         own.CopyFrom(block)

@@ -13,10 +13,10 @@ be done, call `fix_batch` or `fix_size`. Raise ExportError for a setting that ha
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from minicaffe.ops import Array, Slot
 from minicaffe.ops.formula import Formula, trace
@@ -26,9 +26,11 @@ OPSET = 17
 END = 2**31 - 1
 """A slice's stop that is past the end of any axis."""
 
-Operand = Any
+Numbers: TypeAlias = ArrayLike | Array | Slot
+NodeInput: TypeAlias = str | Numbers | None
 """A value's name, None for an omitted input, or a number, list or array, which becomes a constant:
 float32 if it holds floats and int64 if it holds integers. So write 1.0, not 1, beside a blob."""
+Attribute: TypeAlias = "str | float | Sequence[float] | np.ndarray | Body"
 
 TYPE_CODES = {"float32": 1, "int32": 6, "int64": 7, "bool": 9, "float64": 11}
 _OPERATORS = {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
@@ -38,7 +40,7 @@ class Node(NamedTuple):
     op: str
     inputs: list[str]
     outputs: list[str]
-    attributes: dict[str, Any]
+    attributes: dict[str, Attribute]
 
 
 class Body(NamedTuple):
@@ -65,7 +67,7 @@ class Graph:
         self.constants: dict[str, np.ndarray] = {}
         self.serving = False
         self.scope = ""
-        self._affine: dict[str, tuple[str, Any, Any, Any]] = {}
+        self._affine: dict[str, tuple[str, np.ndarray, np.ndarray, np.ndarray]] = {}
         self._names = 0
 
     def fix_batch(self) -> None:
@@ -80,7 +82,7 @@ class Graph:
         self._names += 1
         return f"{self.scope}/{kind}#{self._names}"
 
-    def constant(self, values: Any, dtype: Any = None) -> str:
+    def constant(self, values: Numbers, dtype: DTypeLike | None = None) -> str:
         """Name a constant. Call it to use one array in several nodes, or for another type."""
         array = _numbers(values)
         usual = {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64)
@@ -88,16 +90,16 @@ class Graph:
         self.constants[name] = array.astype(dtype or usual, copy=False)
         return name
 
-    def value(self, operand: Operand) -> str:
+    def value(self, operand: NodeInput) -> str:
         if operand is None:
             return ""
         return operand if isinstance(operand, str) else self.constant(operand)
 
-    def node(self, op: str, *inputs: Operand, **attributes: Any) -> str:
+    def node(self, op: str, *inputs: NodeInput, **attributes: Attribute) -> str:
         """Add an operator that has one output. An array as an attribute is a tensor."""
         return self.multi(1, op, *inputs, **attributes)[0]
 
-    def multi(self, count: int, op: str, *inputs: Operand, **attributes: Any) -> list[str]:
+    def multi(self, count: int, op: str, *inputs: NodeInput, **attributes: Attribute) -> list[str]:
         """Add an operator that has `count` outputs."""
         names = [self.value(operand) for operand in inputs]
         while names and not names[-1]:
@@ -106,7 +108,7 @@ class Graph:
         self.nodes.append(Node(op, names, outputs, attributes))
         return list(outputs)
 
-    def body(self, count: int, build: Callable[..., Sequence[Operand]]) -> Body:
+    def body(self, count: int, build: Callable[..., Sequence[NodeInput]]) -> Body:
         """A graph to pass as an attribute: `build` takes `count` values and returns the outputs.
 
         It adds nodes to this graph as usual, and may use any value made before.
@@ -117,24 +119,30 @@ class Graph:
         inner, self.nodes = self.nodes, outer
         return Body(inputs, inner, outputs)
 
-    def formula(self, formula: Formula, *operands: Operand) -> Any:
-        """Add an elementwise formula (see `minicaffe.ops.formula`), and return its result, or a
-        list if it has several. Operands broadcast, and all numbers count as float32."""
-        names = [x if isinstance(x, str) else self.constant(x, np.float32) for x in operands]
-        results = list(map(self.value, trace(formula, len(names)).evaluate(names, self._apply)))
-        return results[0] if len(results) == 1 else results
+    def formula(self, formula: Formula, *operands: str | Numbers) -> str:
+        """Add an elementwise formula (see `minicaffe.ops.formula`) that has one result.
 
-    def _apply(self, op: str, *operands: Operand) -> str:
+        Operands broadcast, and all numbers count as float32.
+        """
+        (result,) = self.multi_formula(formula, *operands)
+        return result
+
+    def multi_formula(self, formula: Formula, *operands: str | Numbers) -> list[str]:
+        """Add a formula that has any number of results."""
+        names = [x if isinstance(x, str) else self.constant(x, np.float32) for x in operands]
+        return list(map(self.value, trace(formula, len(names)).evaluate(names, self._apply)))
+
+    def _apply(self, op: str, *operands: str | float) -> str:
         if op in ("eq", "ne"):
             equal = self.node("Equal", *operands)
             return equal if op == "eq" else self.node("Not", equal)
         for kept, other in (operands, operands[::-1]) if op in ("add", "mul") else ():
-            number: Any = self.constants.get(other) if isinstance(other, str) else other
+            number = self.constants.get(other, np.nan) if isinstance(other, str) else other
             if isinstance(kept, str) and np.ndim(number) == 0 and number == float(op == "mul"):
                 return kept  # x + 0 or x·1
         return self.node(_OPERATORS.get(op, op.capitalize()), *operands)
 
-    def affine(self, x: str, gain: np.ndarray, shift: Any = 0.0, mean: Any = 0.0) -> str:
+    def affine(self, x: str, gain: Numbers, shift: Numbers = 0.0, mean: Numbers = 0.0) -> str:
         """(x − mean)·gain + shift for each channel, which is axis 1. `gain` has C values.
 
         Several in a row become one operator, which runtimes fold into a convolution before it.
@@ -151,10 +159,10 @@ class Graph:
         self._affine[y] = (x, gain, shift, mean)
         return y
 
-    def cast(self, x: Operand, dtype: Any = np.float32) -> str:
+    def cast(self, x: NodeInput, dtype: DTypeLike = np.float32) -> str:
         return self.node("Cast", x, to=TYPE_CODES[np.dtype(dtype).name])
 
-    def reduce(self, kind: str, x: Operand, axes: Iterable[int], keep: bool = True) -> str:
+    def reduce(self, kind: str, x: NodeInput, axes: Iterable[int], keep: bool = True) -> str:
         """The "Sum", "Mean", "Max", "Min" or "Prod" over some axes; over none, x as it is."""
         if not (axes := list(axes)):
             return self.value(x)
@@ -175,11 +183,11 @@ class Graph:
         pieces = [piece for piece in pieces if isinstance(piece, str) or piece.size]
         return self.value(pieces[0]) if len(pieces) == 1 else self.node("Concat", *pieces, axis=0)
 
-    def reshape(self, x: Operand, *parts: int | str | Sequence[int]) -> str:
+    def reshape(self, x: NodeInput, *parts: int | str | Sequence[int]) -> str:
         """Reshape to `vector(*parts)`, where 0 keeps the axis in that place and -1 is the rest."""
         return self.node("Reshape", x, self.vector(*parts))
 
-    def slice(self, x: Operand, axis: int, start: int | str, stop: int | str = END) -> str:
+    def slice(self, x: NodeInput, axis: int, start: int | str, stop: int | str = END) -> str:
         """x[start:stop] along an axis. A bound may be an int64 vector of length 1."""
         return self.node("Slice", x, self.vector(start), self.vector(stop), [axis])
 
@@ -192,7 +200,7 @@ class Graph:
         return self.node("Range", 0, self.node("Gather", self.shape(x), axis), 1)
 
 
-def _numbers(values: ArrayLike | Array | Slot) -> np.ndarray:
+def _numbers(values: Numbers) -> np.ndarray:
     if isinstance(values, View):
         return values.read().copy()
     return np.asarray(values.value if isinstance(values, Slot) else values)

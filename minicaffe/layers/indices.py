@@ -1,15 +1,14 @@
 """Labels and row numbers come as floats. Count the bad ones in a pass; find them on the host."""
 
 from math import nan, prod
-from typing import Any
 
 import numpy as np
 
 from minicaffe.blob import Blob
-from minicaffe.ops.formula import floor, where
+from minicaffe.ops.formula import Term, floor, where
 
 
-def bad_index(index: Any, size: Any) -> Any:
+def bad_index(index: Term, size: Term) -> Term:
     """A formula: 0 for a whole number from 0 to size − 1, else 1."""
     return where((index >= 0) & (index < size) & (index == floor(index)), 0, 1)
 

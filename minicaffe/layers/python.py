@@ -9,7 +9,7 @@ import minicaffe
 from minicaffe.errors import NetError, suggest
 from minicaffe.layers.base import Blobs, Context, Layer, Reads, require
 from minicaffe.layers.registry import register_layer
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 # Caffe hands a Python layer its blobs as they are, in place or not, and keeps nothing for it.
 _CAFFE_HABITS = {"in_place": True, "backward_reads": Reads.NOTHING}
@@ -68,7 +68,7 @@ def _find_class(module_name: str, name: str) -> type[Layer]:
 
 
 @register_layer("Python")
-def python_layer(layer_param: Message, context: Context) -> Layer:
+def python_layer(layer_param: pb.LayerParameter, context: Context) -> Layer:
     """An instance of the class `python_param.layer` from the module `python_param.module`."""
     if context.dry:
         return StandIn(layer_param, context)

@@ -5,9 +5,9 @@ from typing import TypeVar, cast
 
 from minicaffe.errors import suggest
 from minicaffe.layers.base import Context, Layer, Role
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
-Factory = Callable[[Message, Context], Layer]
+Factory = Callable[[pb.LayerParameter, Context], Layer]
 F = TypeVar("F", bound=Factory)
 
 _factories: dict[str, Factory] = {}
@@ -55,7 +55,7 @@ def type_problem(name: str) -> str | None:
     return f'unknown layer type "{name}"{suggest(name, _factories)}'
 
 
-def create_layer(layer_param: Message, context: Context) -> Layer:
+def create_layer(layer_param: pb.LayerParameter, context: Context) -> Layer:
     return _factories[layer_param.type](layer_param, context)
 
 

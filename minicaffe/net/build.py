@@ -10,7 +10,7 @@ from minicaffe.layers.registry import create_layer
 from minicaffe.net.definition import loss_weights
 from minicaffe.net.step import FAULTS, Step, blamed
 from minicaffe.ops import Ops
-from minicaffe.schema import Message, blob_to_array, pb
+from minicaffe.schema import blob_to_array, pb
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class Learnable:
     """A parameter as the solver sees it: once, however many layers share it."""
 
     blob: Blob
-    spec: Message
+    spec: pb.ParamSpec
     users: list[tuple[Step, int]]
     """Each layer that has it, and as which of its blobs."""
 
@@ -54,7 +54,7 @@ def _check_count(kind: str, found: int, allowed: tuple[int, int | None]) -> None
         raise NetError(f"expected {expected} {kind}(s), found {found}")
 
 
-def _report_ignored(layer: Layer, spec: Message) -> None:
+def _report_ignored(layer: Layer, spec: pb.LayerParameter) -> None:
     """Caffe ignores another type's block, and the model was trained that way; so do we."""
     if isinstance(layer, OpsLayer):
         for field, _ in spec.ListFields():
@@ -77,7 +77,7 @@ class Builder:
         self.untrained: set[int] = set()
         self._named: dict[str, Learnable] = {}
 
-    def add(self, spec: Message) -> None:
+    def add(self, spec: pb.LayerParameter) -> None:
         try:
             step = self._wire(create_layer(spec, self.context), spec)
             step.layer.setup(step.inputs, step.top)
@@ -90,7 +90,7 @@ class Builder:
         _report_ignored(step.layer, spec)
         self.steps.append(step)
 
-    def _wire(self, layer: Layer, spec: Message) -> Step:
+    def _wire(self, layer: Layer, spec: pb.LayerParameter) -> Step:
         bottom = [self.blobs[name] for name in spec.bottom]
         self.unread.difference_update(spec.bottom)
         self.unread.update(spec.top)
@@ -149,7 +149,7 @@ class Builder:
                 self._named[own.name] = self.learnables[-1]
 
 
-def _share(blob: Blob, spec: Message, owner: Learnable) -> None:
+def _share(blob: Blob, spec: pb.ParamSpec, owner: Learnable) -> None:
     subject = f'param "{spec.name}" is shared with layer "{owner.step.name}"'
     permissive = spec.share_mode == pb.ParamSpec.PERMISSIVE
     require(

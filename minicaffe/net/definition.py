@@ -5,21 +5,23 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from minicaffe.errors import MinicaffeError, NetError, UnsupportedError, suggest
-from minicaffe.files import PathLike
 from minicaffe.layers.base import TEST, TRAIN, Role
 from minicaffe.layers.registry import role_of, type_problem
-from minicaffe.schema import REGISTER_HINT, Message, pb, read_net
+from minicaffe.schema import REGISTER_HINT, NetSource, pb, read_net
 
 Writer = tuple[int, int]  # a layer's position, and which of its tops
 
 
-def read_definition(source: PathLike | Message, name: str | None = None) -> Message:
+def read_definition(source: NetSource, name: str | None = None) -> pb.NetParameter:
     """The NetParameter of a file, a text or a message. `name` stands for it in errors."""
     return read_net(source, name=name, type_problem=type_problem)
 
 
 def set_state(
-    definition: Message, phase: int, level: int | None = None, stages: Iterable[str] | None = None
+    definition: pb.NetParameter,
+    phase: int,
+    level: int | None = None,
+    stages: Iterable[str] | None = None,
 ) -> None:
     """As in Caffe, the phase and level replace the file's own, and the stages add to its."""
     if phase not in (TRAIN, TEST):
@@ -29,7 +31,7 @@ def set_state(
     definition.state.stage.extend([stages] if isinstance(stages, str) else stages or ())
 
 
-def layers_to_build(definition: Message, source: Path | None) -> list[Message]:
+def layers_to_build(definition: pb.NetParameter, source: Path | None) -> list[pb.LayerParameter]:
     """Copies of the layers in the definition's state, and their Splits. Errors name `source`."""
     copy = pb.NetParameter()
     copy.CopyFrom(definition)
@@ -43,7 +45,7 @@ def layers_to_build(definition: Message, source: Path | None) -> list[Message]:
         raise
 
 
-def _holds(rule: Message, state: Message) -> bool:
+def _holds(rule: pb.NetStateRule, state: pb.NetState) -> bool:
     return (
         (not rule.HasField("phase") or rule.phase == state.phase)
         and (not rule.HasField("min_level") or state.level >= rule.min_level)
@@ -53,7 +55,7 @@ def _holds(rule: Message, state: Message) -> bool:
     )
 
 
-def is_included(layer: Message, state: Message) -> bool:
+def is_included(layer: pb.LayerParameter, state: pb.NetState) -> bool:
     """Whether a layer's include or exclude rules keep it in a NetState."""
     if layer.include and layer.exclude:
         raise NetError(f'layer "{layer.name}" has both include and exclude rules; keep one kind')
@@ -62,7 +64,7 @@ def is_included(layer: Message, state: Message) -> bool:
     return not any(_holds(rule, state) for rule in layer.exclude)
 
 
-def active_layers(definition: Message) -> list[Message]:
+def active_layers(definition: pb.NetParameter) -> list[pb.LayerParameter]:
     """The layers that the definition's state keeps, each with its phase filled in."""
     layers = [layer for layer in definition.layer if is_included(layer, definition.state)]
     if not layers:
@@ -74,7 +76,7 @@ def active_layers(definition: Message) -> list[Message]:
     return layers
 
 
-def check_types(layers: list[Message]) -> None:
+def check_types(layers: list[pb.LayerParameter]) -> None:
     """Refuse every unsupported type at once."""
     users = defaultdict(list)
     for layer in layers:
@@ -88,7 +90,9 @@ def check_types(layers: list[Message]) -> None:
         raise UnsupportedError("\n".join(["unsupported layers:", *lines, REGISTER_HINT]))
 
 
-def _missing_bottom(layer: Message, name: str, known: list[str], definition: Message) -> NetError:
+def _missing_bottom(
+    layer: pb.LayerParameter, name: str, known: list[str], definition: pb.NetParameter
+) -> NetError:
     writers = [other for other in definition.layer if name in other.top and other is not layer]
     hint = suggest(name, known)
     if writers and not any(is_included(other, definition.state) for other in writers):
@@ -98,7 +102,9 @@ def _missing_bottom(layer: Message, name: str, known: list[str], definition: Mes
     return NetError(f'layer "{layer.name}" reads "{name}", which no earlier layer writes{hint}')
 
 
-def with_splits(layers: list[Message], definition: Message) -> list[Message]:
+def with_splits(
+    layers: list[pb.LayerParameter], definition: pb.NetParameter
+) -> list[pb.LayerParameter]:
     """Put a Split after each top that has several readers, and rename the readers' bottoms.
 
     A loss weight counts as a reader. Caffe forgets that for a loss layer's default weight, and
@@ -141,7 +147,7 @@ def with_splits(layers: list[Message], definition: Message) -> list[Message]:
     return result
 
 
-def loss_weights(layer: Message, tops: int | None = None) -> list[float]:
+def loss_weights(layer: pb.LayerParameter, tops: int | None = None) -> list[float]:
     """One weight for each top."""
     tops = len(layer.top) if tops is None else tops
     if not layer.loss_weight:

@@ -11,19 +11,19 @@ from minicaffe.net import weights as stored
 from minicaffe.net.definition import read_definition, set_state
 from minicaffe.net.net import Net
 from minicaffe.net.rewrite import joined
-from minicaffe.schema import Message, source_path
+from minicaffe.schema import NetSource, pb, source_path
 
 
 @dataclass(frozen=True)
 class Model:
-    source: PathLike | Message
+    source: NetSource
     """A prototxt file, its text, or a NetParameter."""
     weights: PathLike | Sequence[PathLike] = ()
     """One file, or several to load in order."""
     phase: int = TEST
     level: int | None = None
     stages: Sequence[str] = ()
-    then: PathLike | Message | None = None
+    then: NetSource | None = None
     """A second net, whose inputs are blobs of the first."""
 
     @property
@@ -31,12 +31,12 @@ class Model:
         """The file that errors name, and that relative paths are tried from."""
         return source_path(self.source)
 
-    def definition(self) -> Message:
+    def definition(self) -> pb.NetParameter:
         """A new NetParameter in the state chosen, with the second net joined on."""
         first = self._read(self.source)
         return first if self.then is None else joined(first, self._read(self.then))
 
-    def build(self, definition: Message | None = None, *, quiet: bool = False) -> Net:
+    def build(self, definition: pb.NetParameter | None = None, *, quiet: bool = False) -> Net:
         """The net with its weights. `definition` is an edited one, to build in place of its own.
 
         Unless `quiet`, layers that are left without weights are logged.
@@ -53,13 +53,13 @@ class Model:
             stored.load(net, path, quiet=quiet or number < len(paths))
         return net
 
-    def build_trained(self, part: Message) -> Net:
+    def build_trained(self, part: pb.NetParameter) -> Net:
         """Build an `inference_part`. A layer that needs weights and got none is an error."""
         net = self.build(part, quiet=True)
         stored.require_trained(net)
         return net
 
-    def _read(self, source: PathLike | Message) -> Message:
+    def _read(self, source: NetSource) -> pb.NetParameter:
         definition = read_definition(source)
         set_state(definition, self.phase, self.level, self.stages)
         return definition

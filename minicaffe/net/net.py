@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,7 @@ from minicaffe.net.gradients import plan_backward, seed_loss_weights
 from minicaffe.net.passes import Hook, Passes
 from minicaffe.net.pycaffe_names import PycaffeNames
 from minicaffe.net.saving import plan_saved_copies, share_saved_copies
-from minicaffe.schema import source_path
+from minicaffe.schema import NetSource, source_path
 
 if TYPE_CHECKING:
     from minicaffe.inference.frozen import Engine, FrozenNet
@@ -51,8 +51,8 @@ class Net(PycaffeNames):
 
     def __init__(
         self,
-        network_file: Any,
-        phase: Any = TEST,
+        network_file: NetSource,
+        phase: int | FilePath = TEST,
         level: int | None = None,
         stages: Iterable[str] | None = None,
         weights: FilePath | None = None,

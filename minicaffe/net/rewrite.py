@@ -4,6 +4,8 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 
+from google.protobuf.message import Message
+
 from minicaffe.data.arrays import ArrayFile, array_file_kind
 from minicaffe.data.lists import read_file_list
 from minicaffe.errors import NetError, suggest
@@ -19,13 +21,13 @@ from minicaffe.net.roles import (
     waits_for_arrays,
 )
 from minicaffe.ops import Shape
-from minicaffe.schema import Message, pb, to_text
+from minicaffe.schema import pb, to_text
 
 logger = logging.getLogger(__name__)
 
 
-def _without_scoring(specs: list[Message]) -> list[Message]:
-    kept, read = list[Message](), set[str]()
+def _without_scoring(specs: list[pb.LayerParameter]) -> list[pb.LayerParameter]:
+    kept, read = list[pb.LayerParameter](), set[str]()
     for spec in reversed(specs):
         if read.intersection(spec.top) or not is_loss_or_metric(spec):
             if not spec.top:  # a sink, which must not write its file again
@@ -35,7 +37,7 @@ def _without_scoring(specs: list[Message]) -> list[Message]:
     return kept[::-1]
 
 
-def _leading_to(specs: list[Message], blobs: Sequence[str]) -> list[Message]:
+def _leading_to(specs: list[pb.LayerParameter], blobs: Sequence[str]) -> list[pb.LayerParameter]:
     known = [name for spec in specs for name in spec.top]
     for name in blobs:
         if name not in known:
@@ -48,7 +50,7 @@ def _leading_to(specs: list[Message], blobs: Sequence[str]) -> list[Message]:
     return kept[::-1]
 
 
-def _with_layers(definition: Message, specs: list[Message]) -> Message:
+def _with_layers(definition: pb.NetParameter, specs: list[pb.LayerParameter]) -> pb.NetParameter:
     result = pb.NetParameter(name=definition.name, layer=specs)
     for spec in result.layer:
         for field in ("include", "exclude"):
@@ -56,7 +58,7 @@ def _with_layers(definition: Message, specs: list[Message]) -> Message:
     return result
 
 
-def _active(definition: Message) -> list[Message]:
+def _active(definition: pb.NetParameter) -> list[pb.LayerParameter]:
     """Copies of the layers in the definition's state. Those that name no phase will run in TEST."""
     copy = pb.NetParameter()
     copy.CopyFrom(definition)
@@ -67,7 +69,7 @@ def _active(definition: Message) -> list[Message]:
     return specs
 
 
-def inference_part(definition: Message, blobs: Sequence[str] = ()) -> Message:
+def inference_part(definition: pb.NetParameter, blobs: Sequence[str] = ()) -> pb.NetParameter:
     """The layers of the definition's state that lead to `blobs`; by default, all but the losses
     and accuracies. Data layers stay."""
     specs = _active(definition)
@@ -77,21 +79,23 @@ def inference_part(definition: Message, blobs: Sequence[str] = ()) -> Message:
     return _with_layers(definition, specs if blobs else _without_scoring(specs))
 
 
-def input_names(part: Message, blobs: Sequence[str] = ()) -> list[str]:
+def input_names(part: pb.NetParameter, blobs: Sequence[str] = ()) -> list[str]:
     """The tops of Input and data layers that are computed on, or are among `blobs`."""
     needed = {name for spec in part.layer if spec.top for name in spec.bottom}.union(blobs)
     tops = [name for spec in filter(takes_samples, part.layer) for name in spec.top]
     return [name for name in tops if name in needed or not needed]
 
 
-def joined(first: Message, second: Message) -> Message:
+def joined(first: pb.NetParameter, second: pb.NetParameter) -> pb.NetParameter:
     """One net from two, where the inputs of `second` are blobs of `first`."""
     inputs = input_names(inference_part(second))
     head = [spec for spec in _active(second) if not takes_samples(spec)]
     return _with_layers(second, [*inference_part(first, inputs).layer, *head])
 
 
-def with_inputs(part: Message, shapes: Mapping[str, Shape], blobs: Sequence[str] = ()) -> Message:
+def with_inputs(
+    part: pb.NetParameter, shapes: Mapping[str, Shape], blobs: Sequence[str] = ()
+) -> pb.NetParameter:
     """Turn the data layers of an `inference_part` into Input layers, and set the inputs' shapes.
 
     Tops that nothing computes on, such as labels, are dropped unless `blobs` names them.
@@ -123,7 +127,7 @@ def with_inputs(part: Message, shapes: Mapping[str, Shape], blobs: Sequence[str]
     return result
 
 
-def serve_in_order(spec: Message, batch_size: int | None = None) -> None:
+def serve_in_order(spec: pb.LayerParameter, batch_size: int | None = None) -> None:
     """Make a data layer serve its records as they are stored, unmirrored."""
     for block, settings in spec.ListFields():
         if block.name.endswith("_param"):
@@ -134,7 +138,7 @@ def serve_in_order(spec: Message, batch_size: int | None = None) -> None:
                 settings.batch_size = batch_size
 
 
-def feed_from(definition: Message, path: PathLike, phase: int) -> None:
+def feed_from(definition: pb.NetParameter, path: PathLike, phase: int) -> None:
     """Rewrite a NetParameter so that in one phase its data and Input layers read the arrays
     named after their tops from an .h5 or .npz file, or from a list of those.
 
@@ -170,7 +174,7 @@ def feed_from(definition: Message, path: PathLike, phase: int) -> None:
         )
 
 
-def _confine(layer: Message, phase: int) -> bool:
+def _confine(layer: pb.LayerParameter, phase: int) -> bool:
     """Narrow a layer's rules to one phase. False if the layer is never in that phase."""
     if layer.exclude:
         whole_phase = pb.NetStateRule(phase=phase)
@@ -189,21 +193,20 @@ def _confine(layer: Message, phase: int) -> bool:
 
 def _batch_size(settings: Message) -> int:
     """From the settings of an Input or data layer, which state it or else state whole shapes."""
-    fields = settings.DESCRIPTOR.fields_by_name
-    if "batch_size" in fields:
+    if hasattr(settings, "batch_size"):
         return settings.batch_size
-    sizes = [shape.dim[0] for shape in settings.shape if shape.dim] if "shape" in fields else []
-    return next(iter([*sizes, *(settings.num if "num" in fields else ())]), 1)
+    sizes = [shape.dim[0] for shape in getattr(settings, "shape", ()) if shape.dim]
+    return next(iter([*sizes, *getattr(settings, "num", ())]), 1)
 
 
-def _copy_settings(old: OpsLayer, fed: Message, path: PathLike) -> None:
+def _copy_settings(old: OpsLayer, fed: pb.LayerParameter, path: PathLike) -> None:
     layer, settings = old.layer_param, old.settings
     batch_size = _batch_size(settings)
     if not 0 < batch_size < 2**31:
         raise NetError(f'layer "{layer.name}" has batch size {batch_size}; give it at least 1')
     fed.hdf5_data_param.source = os.fspath(path)
     fed.hdf5_data_param.batch_size = batch_size
-    if "shuffle" in settings.DESCRIPTOR.fields_by_name:
+    if hasattr(settings, "shuffle"):
         fed.hdf5_data_param.shuffle = settings.shuffle
     if layer.HasField("phase"):
         fed.phase = layer.phase

@@ -4,19 +4,19 @@ from minicaffe.layers.base import Context, Layer, Role
 from minicaffe.layers.data.memory_data import MemoryData
 from minicaffe.layers.registry import create_layer, role_of
 from minicaffe.ops import Shape
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 
-def blank_layer(spec: Message) -> Layer:
+def blank_layer(spec: pb.LayerParameter) -> Layer:
     """The layer before set-up, to read its abilities from. Nothing is imported or opened."""
     return create_layer(spec, Context(dry=True))
 
 
-def has_onnx_form(spec: Message) -> bool:
+def has_onnx_form(spec: pb.LayerParameter) -> bool:
     return type(blank_layer(spec)).to_onnx is not Layer.to_onnx
 
 
-def role_in_net(spec: Message) -> Role:
+def role_in_net(spec: pb.LayerParameter) -> Role:
     """The role of the layer's type. A Python layer's type tells nothing, and other users' layers
     need not declare a role, so one with no ONNX form is judged by its wiring."""
     role = role_of(spec.type)
@@ -29,27 +29,27 @@ def role_in_net(spec: Message) -> Role:
     return role
 
 
-def reads_data(spec: Message) -> bool:
+def reads_data(spec: pb.LayerParameter) -> bool:
     """Whether a layer is a source of samples. One with an ONNX form makes constants instead."""
     return role_in_net(spec) is Role.SOURCE and not has_onnx_form(spec)
 
 
-def takes_samples(spec: Message) -> bool:
+def takes_samples(spec: pb.LayerParameter) -> bool:
     """Whether samples enter the net here, from the user or from the layer's own data."""
     return role_in_net(spec) is Role.INPUT or reads_data(spec)
 
 
-def waits_for_arrays(spec: Message) -> bool:
+def waits_for_arrays(spec: pb.LayerParameter) -> bool:
     """Whether a layer has nothing to serve until a program fills it."""
     role = role_of(spec.type)
     return role is Role.INPUT or (role is Role.SOURCE and isinstance(blank_layer(spec), MemoryData))
 
 
-def is_loss_or_metric(spec: Message) -> bool:
+def is_loss_or_metric(spec: pb.LayerParameter) -> bool:
     return role_in_net(spec) in (Role.LOSS, Role.METRIC)
 
 
-def is_multi_label_loss(spec: Message, scores: Shape) -> bool:
+def is_multi_label_loss(spec: pb.LayerParameter, scores: Shape) -> bool:
     """Whether a layer trains scores of this shape to give each sample any number of classes.
 
     Over a map, sigmoid cross-entropy trains a segmentation instead.

@@ -15,13 +15,13 @@ class _Need(NamedTuple):
 
     step: Step
     kind: Reads
-    index: int
+    position: int
 
     def save(self) -> None:
         step, is_top = self.step, self.kind is Reads.TOP
         shown = step.backward_top if is_top else step.backward_bottom
-        if not isinstance(shown[self.index], SavedCopy):
-            shown[self.index] = copy = SavedCopy(shown[self.index])
+        if not isinstance(shown[self.position], SavedCopy):
+            shown[self.position] = copy = SavedCopy(shown[self.position])
             (step.saved_after if is_top else step.saved_before).append(copy)
 
 

@@ -1,16 +1,18 @@
 """One layer in its place in a net."""
 
+from collections.abc import Sequence
+
 from minicaffe.blob import Blob, watch
 from minicaffe.errors import LimitError, MinicaffeError, NetError, format_shape
 from minicaffe.layers.base import Blobs, Context, Layer, OpsLayer, describe, is_traced
 from minicaffe.ops import Ops, Shape
 from minicaffe.program import Call, Tracer
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 FAULTS = (MinicaffeError, MemoryError)
 
 
-def blamed(error: BaseException, layer_param: Message, context: Context) -> BaseException:
+def blamed(error: BaseException, layer_param: pb.LayerParameter, context: Context) -> BaseException:
     """One of our errors, with the file and the layer in front.
 
     It is returned, not raised: a frame that held it would be in a cycle with its traceback, which
@@ -50,7 +52,12 @@ class Step:
     """
 
     def __init__(
-        self, layer: Layer, layer_param: Message, context: Context, bottom: Blobs, top: Blobs
+        self,
+        layer: Layer,
+        layer_param: pb.LayerParameter,
+        context: Context,
+        bottom: Blobs,
+        top: Blobs,
     ) -> None:
         self.layer, self.layer_param, self.context = layer, layer_param, context
         self.name: str = layer_param.name
@@ -136,7 +143,8 @@ class Step:
     def _check_shapes(self) -> None:
         self._check_parameters()
         blobs = self.bottom + self.top if self.traced else self.bottom
-        for blob, shape in zip(blobs, self._shapes or [None] * len(blobs), strict=False):
+        shapes: Sequence[Shape | None] = self._shapes or [None] * len(blobs)
+        for blob, shape in zip(blobs, shapes, strict=False):
             if blob.shape != shape:
                 message = (
                     f"{describe(blob)} has changed shape or device; run forward before backward"

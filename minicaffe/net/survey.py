@@ -15,7 +15,7 @@ from minicaffe.net.build import Builder
 from minicaffe.net.definition import is_included, layers_to_build
 from minicaffe.net.roles import blank_layer, takes_samples
 from minicaffe.ops import Shape
-from minicaffe.schema import Message, pb
+from minicaffe.schema import pb
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Summary:
 
 
 def survey(
-    definition: Message, source: Path | None, shapes: Mapping[str, Shape] | None = None
+    definition: pb.NetParameter, source: Path | None, shapes: Mapping[str, Shape] | None = None
 ) -> Summary:
     """Summarise a net in its state. `shapes` sets the tops of Input, data and Python layers; the
     name "" stands for the first of those."""
@@ -92,7 +92,7 @@ def survey(
     return Summary(definition.name, definition.state.phase, rows, surveyor.doubts)
 
 
-def sample_shapes(part: Message, source: Path | None) -> dict[str, Shape]:
+def sample_shapes(part: pb.NetParameter, source: Path | None) -> dict[str, Shape]:
     """The shapes of the tops of Input and data layers, as far as the data or the settings tell.
 
     It is for nets whose data layers are about to be replaced, so a fault in one is only logged.
@@ -110,7 +110,7 @@ def sample_shapes(part: Message, source: Path | None) -> dict[str, Shape]:
     return shapes
 
 
-def _is_origin(spec: Message) -> bool:
+def _is_origin(spec: pb.LayerParameter) -> bool:
     """Whether its tops' shapes do not follow from anything that a survey computes."""
     return spec.type == "Python" or not spec.bottom
 
@@ -129,7 +129,7 @@ class _Surveyor:
         self._unknown: set[str] = set()
         self._guessed: set[str] = set()
 
-    def add(self, spec: Message) -> Row:
+    def add(self, spec: pb.LayerParameter) -> Row:
         builder, row = self._builder, Row(spec.name, spec.type, {})
         row.guessed = not self._guessed.isdisjoint(spec.bottom)
         learned = len(builder.learnables)
@@ -158,7 +158,7 @@ class _Surveyor:
             row.memory = _VALUE_BYTES * values
         return row
 
-    def _build(self, spec: Message, on_a_guess: bool) -> bool:
+    def _build(self, spec: pb.LayerParameter, on_a_guess: bool) -> bool:
         """Set a layer up. A failure is the net's fault only if the bottoms' shapes are sure."""
         try:
             self._builder.add(spec)
@@ -168,7 +168,7 @@ class _Surveyor:
             return False
         return True
 
-    def _settle(self, spec: Message, sure: bool) -> None:
+    def _settle(self, spec: pb.LayerParameter, sure: bool) -> None:
         """Decide the shapes of the tops of an Input, data or Python layer."""
         blobs, given = self._builder.blobs, self._given
         tops = [name for name in spec.top if name not in spec.bottom or name in given]

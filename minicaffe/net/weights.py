@@ -16,6 +16,7 @@ from minicaffe.net.build import Learnable
 from minicaffe.net.step import Step
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.schema import StoredBlob, StoredLayer, pb
+from minicaffe.schema.weights import Arrays
 
 logger = logging.getLogger(__name__)
 
@@ -80,9 +81,8 @@ def load(net: Weighted, path: PathLike, *, resuming: bool = False, quiet: bool =
     for blob, source in copies:
         values = source.data.reshape(blob.shape)
         if blob.count > 2**20 and values.flags.c_contiguous and values.dtype == blob.data.dtype:
-            CpuOps(values.dtype).copy(
-                values, blob.data
-            )  # on all threads, since touching new memory is slow
+            # On all threads, since touching new memory is slow.
+            CpuOps(values.dtype).copy(values, blob.data)
         else:
             blob.data = values
         if source.diff is not None:
@@ -148,7 +148,7 @@ def require_trained(net: Weighted) -> None:
         )
 
 
-def _contents(net: Weighted, diffs: bool) -> tuple[schema.Message, list, list | None]:
+def _contents(net: Weighted, diffs: bool) -> tuple[pb.NetParameter, Arrays, Arrays | None]:
     definition = pb.NetParameter(name=net.name, layer=[step.layer_param for step in net.steps])
     data = [[blob.read() for blob in layer.blobs] for layer in net.layers]
     if not diffs:

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from minicaffe.errors import NetError
+from minicaffe.layers.vision.window import WindowSettings
 from minicaffe.pycaffe.net_spec import Function, Top, layers
-from minicaffe.schema import Message, pb
+from minicaffe.schema import pb
 
 Map = tuple[int | None, float | np.ndarray, float | np.ndarray]
 
@@ -34,7 +35,7 @@ class CropError(NetError, AssertionError):
     """No crop aligns two blobs. pycaffe asserts this."""
 
 
-def _setting(block: Message, stem: str, default: int) -> np.ndarray:
+def _setting(block: WindowSettings, stem: str, default: int) -> np.ndarray:
     """A window's size, stride or padding: one value, or one for each axis."""
     pair = [f"{stem.removesuffix('_size')}_{side}" for side in "hw"]
     if any(map(block.HasField, pair)):
@@ -50,6 +51,7 @@ def coord_map(fn: Function) -> Map:
     fn.apply_settings(layer)
     if kind == "Crop":
         return layer.crop_param.axis - 1, 1, -np.array(layer.crop_param.offset or 0, int, ndmin=1)
+    block: WindowSettings
     if kind == "Pooling" and not layer.pooling_param.global_pooling:
         block, axis, dilation = layer.pooling_param, 1, np.array(1)
     elif kind in ("Convolution", "Deconvolution", "Im2col"):

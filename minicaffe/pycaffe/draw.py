@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from minicaffe import files
 from minicaffe.errors import FileError, MissingExtraError, format_shape, import_extra
-from minicaffe.schema import Message, pb, read_net
+from minicaffe.layers.vision.window import WindowSettings
+from minicaffe.schema import NetSource, pb, read_net
 
 if TYPE_CHECKING:
     import pydot
@@ -40,7 +41,7 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(shown) + '"'
 
 
-def _window(block: Message) -> str:
+def _window(block: WindowSettings) -> str:
     """Such as "kernel 3, stride 2", leaving out what is at its default."""
     parts = []
     for stem, usual in (("kernel_size", 0), ("stride", 1), ("pad", 0), ("dilation", 1)):
@@ -54,7 +55,7 @@ def _window(block: Message) -> str:
     return ", ".join(parts)
 
 
-def _details(layer: Message, display_lrm: bool) -> list[str]:
+def _details(layer: pb.LayerParameter, display_lrm: bool) -> list[str]:
     kind, lines = layer.type, []
     if layer.HasField("convolution_param"):
         block = layer.convolution_param
@@ -63,9 +64,9 @@ def _details(layer: Message, display_lrm: bool) -> list[str]:
     elif kind == "InnerProduct":
         lines = [f"{layer.inner_product_param.num_output} outputs"]
     elif kind == "Pooling":
-        block = layer.pooling_param
-        kind += f" {pb.PoolingParameter.PoolMethod.Name(block.pool)}"
-        lines = ["global" if block.global_pooling else _window(block)]
+        pooling = layer.pooling_param
+        kind += f" {pb.PoolingParameter.PoolMethod.Name(pooling.pool)}"
+        lines = ["global" if pooling.global_pooling else _window(pooling)]
     elif kind == "Python":
         lines = [f"{layer.python_param.module}.{layer.python_param.layer}"]
     if display_lrm and layer.param:
@@ -73,7 +74,7 @@ def _details(layer: Message, display_lrm: bool) -> list[str]:
     return [kind, *lines]
 
 
-def _phases(layer: Message) -> list[int]:
+def _phases(layer: pb.LayerParameter) -> list[int]:
     """The phases in which some level and stage keep a layer."""
     both = [pb.TRAIN, pb.TEST]
     if layer.include:
@@ -82,7 +83,9 @@ def _phases(layer: Message) -> list[int]:
     return [phase for phase in both if pb.NetStateRule(phase=phase) not in list(layer.exclude)]
 
 
-def _edges(layers: dict[int, Message], phases: list[int]) -> list[tuple[int, str, int | None]]:
+def _edges(
+    layers: dict[int, pb.LayerParameter], phases: list[int]
+) -> list[tuple[int, str, int | None]]:
     """Each (writer, blob, reader). The reader of a net's output is None."""
     edges: list[tuple[int, str, int | None]] = []
     for phase in phases:
@@ -102,7 +105,7 @@ def _edges(layers: dict[int, Message], phases: list[int]) -> list[tuple[int, str
 
 
 def to_dot(
-    caffe_net: files.PathLike | Message,
+    caffe_net: NetSource,
     rankdir: str = "LR",
     phase: int | None = None,
     display_lrm: bool = False,
@@ -174,7 +177,7 @@ def write(dot: str, filename: files.PathLike | bytes) -> None:
 
 
 def draw_net(
-    caffe_net: files.PathLike | Message,
+    caffe_net: NetSource,
     rankdir: str,
     ext: str = "png",
     phase: int | None = None,
@@ -185,7 +188,7 @@ def draw_net(
 
 
 def draw_net_to_file(
-    caffe_net: files.PathLike | Message,
+    caffe_net: NetSource,
     filename: files.PathLike | bytes,
     rankdir: str = "LR",
     phase: int | None = None,
@@ -196,7 +199,7 @@ def draw_net_to_file(
 
 
 def get_pydot_graph(
-    caffe_net: files.PathLike | Message,
+    caffe_net: NetSource,
     rankdir: str,
     label_edges: bool = True,
     phase: int | None = None,

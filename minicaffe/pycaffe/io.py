@@ -12,7 +12,7 @@ from minicaffe.errors import FileError, FormatError, format_shape
 from minicaffe.files import PathLike
 from minicaffe.pycaffe.proto import caffe_pb2
 from minicaffe.pycaffe.transformer import Transformer
-from minicaffe.schema import Message, array_to_blob, blob_to_array, pb
+from minicaffe.schema import array_to_blob, blob_to_array, pb
 
 __all__ = [
     "Transformer",
@@ -91,7 +91,7 @@ def room_around(image: np.ndarray, crop_dims: Sequence[int] | np.ndarray) -> tup
     return down, across
 
 
-def blobproto_to_array(blob: Message, return_diff: bool = False) -> np.ndarray:
+def blobproto_to_array(blob: pb.BlobProto, return_diff: bool = False) -> np.ndarray:
     """A BlobProto's data, or its diff, in its stored shape. It is float64, as in pycaffe."""
     if return_diff:
         original, blob = blob, type(blob)()
@@ -103,7 +103,7 @@ def blobproto_to_array(blob: Message, return_diff: bool = False) -> np.ndarray:
         raise ValueError(str(error)) from None
 
 
-def array_to_blobproto(arr: np.ndarray, diff: np.ndarray | None = None) -> Message:
+def array_to_blobproto(arr: np.ndarray, diff: np.ndarray | None = None) -> pb.BlobProto:
     """A BlobProto with an array's shape and values."""
     return array_to_blob(arr, diff)
 
@@ -118,7 +118,7 @@ def blobprotovector_str_to_arraylist(str: bytes) -> list[np.ndarray]:
     return [blobproto_to_array(blob) for blob in pb.BlobProtoVector.FromString(str).blobs]
 
 
-def array_to_datum(arr: np.ndarray, label: int | None = None) -> Message:
+def array_to_datum(arr: np.ndarray, label: int | None = None) -> pb.Datum:
     """A Datum of a (C, H, W) array. uint8 is stored as bytes, and any other type as floats."""
     if arr.ndim != 3:
         raise ValueError(f"a Datum holds a (C, H, W) array, not one of shape {arr.shape}")
@@ -134,7 +134,7 @@ def array_to_datum(arr: np.ndarray, label: int | None = None) -> Message:
     return datum
 
 
-def datum_to_array(datum: Message) -> np.ndarray:
+def datum_to_array(datum: pb.Datum) -> np.ndarray:
     """The (C, H, W) array of a Datum, without its label."""
     if datum.encoded:
         raise ValueError("this Datum holds an image file; use load_image(io.BytesIO(datum.data))")

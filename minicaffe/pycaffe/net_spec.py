@@ -8,14 +8,15 @@ text = str(n.to_proto())
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any, cast  # noqa: TID251  (see Layers and Parameters)
 
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
 
 from minicaffe.errors import NetError, suggest
-from minicaffe.schema import Message, pb
-from minicaffe.schema.compiled import is_repeated
+from minicaffe.schema import pb
+from minicaffe.schema.compiled import descriptor_of, is_repeated
 
 
 class UnknownNameError(NetError, AttributeError, KeyError):
@@ -29,7 +30,7 @@ def param_name_dict() -> dict[str, str]:
     return {
         field.message_type.name.removesuffix("Parameter"): field.name.removesuffix("_param")
         for field in pb.LayerParameter.DESCRIPTOR.fields
-        if field.name.endswith("_param")
+        if field.message_type and field.name.endswith("_param")
     }
 
 
@@ -38,7 +39,7 @@ _STEMS = {**param_name_dict(), "Deconvolution": "convolution", "Im2col": "convol
 
 def assign_proto(proto: Message, name: str, val: object) -> None:
     """Set a field from a Python value. Dicts fill messages, and lists extend repeated fields."""
-    fields = proto.DESCRIPTOR.fields_by_name
+    fields = descriptor_of(proto).fields_by_name
     if name not in fields:
         raise UnknownNameError(
             f'{proto.DESCRIPTOR.name} has no field "{name}"{suggest(name, fields)}'
@@ -57,7 +58,7 @@ def assign_proto(proto: Message, name: str, val: object) -> None:
 
 def _fill(message: Message, value: object) -> None:
     if not isinstance(value, Mapping):
-        message.MergeFrom(value)
+        message.MergeFrom(cast(Message, value))  # It raises TypeError for anything else.
         return
     for name, item in value.items():
         assign_proto(message, name, item)
@@ -83,7 +84,7 @@ class Top:
         self.fn = fn
         self.n = n
 
-    def to_proto(self) -> Message:
+    def to_proto(self) -> pb.NetParameter:
         """The net that computes this blob."""
         return to_proto(self)
 
@@ -102,7 +103,7 @@ class Function:
         self.in_place = bool(self.params.pop("in_place", False))
         self.tops = tuple(Top(self, n) for n in range(self.ntop))
 
-    def apply_settings(self, layer: Message) -> None:
+    def apply_settings(self, layer: pb.LayerParameter) -> None:
         """Put each keyword in the type's own block if it has that field, else in the layer."""
         stem = _STEMS.get(self.type_name)
         block = getattr(layer, f"{stem}_param") if stem else layer
@@ -130,7 +131,7 @@ def _in_order(roots: Iterable[Top | Function]) -> Iterator[Function]:
             yield function
 
 
-def _build(roots: Iterable[Top | Function], given: Mapping[Top | Function, str]) -> Message:
+def _build(roots: Iterable[Top | Function], given: Mapping[Top | Function, str]) -> pb.NetParameter:
     net = pb.NetParameter()
     names, counts = dict(given), Counter[str]()
     blobs: dict[Function, list[str]] = {}
@@ -152,7 +153,7 @@ def _build(roots: Iterable[Top | Function], given: Mapping[Top | Function, str])
     return net
 
 
-def to_proto(*tops: Top) -> Message:
+def to_proto(*tops: Top) -> pb.NetParameter:
     """The NetParameter that computes these blobs, with layers named by type and number."""
     return _build(tops, {})
 
@@ -180,7 +181,7 @@ class NetSpec:
     __getitem__ = __getattr__
     __setitem__ = __setattr__
 
-    def to_proto(self) -> Message:
+    def to_proto(self) -> pb.NetParameter:
         """The NetParameter that computes every assigned blob."""
         for name, top in self.tops.items():
             if not isinstance(top, Top | Function):
@@ -213,7 +214,8 @@ class Layers:
 class Parameters:
     """Enum values by layer type: `params.Pooling.MAX`."""
 
-    def __getattr__(self, name: str) -> Message:
+    # Which message class this is, and so which values it has, follows from the name.
+    def __getattr__(self, name: str) -> Any:
         return getattr(pb, f"{name}Parameter")
 
 

@@ -18,12 +18,12 @@ from minicaffe.net import TEST, Net
 from minicaffe.net.definition import active_layers, read_definition
 from minicaffe.net.step import Step
 from minicaffe.net.weights import require_trained
-from minicaffe.schema import Message, source_path
+from minicaffe.schema import pb, source_path
 
 Buffer = bytes | bytearray | memoryview | np.ndarray
 
 
-def _use_opencv_priors(settings: Message) -> None:
+def _use_opencv_priors(settings: pb.PriorBoxParameter) -> None:
     settings.clip = settings.clip or not settings.HasField("clip")
     if any(size % 1 for size in (*settings.min_size, *settings.max_size)):  # SSD truncates these
         settings.width[:], settings.height[:] = zip(*box_sizes(settings, float), strict=True)
@@ -31,7 +31,7 @@ def _use_opencv_priors(settings: Message) -> None:
             settings.ClearField(field)
 
 
-def _use_opencv_defaults(definition: Message) -> None:
+def _use_opencv_defaults(definition: pb.NetParameter) -> None:
     """Fill in the fields whose default in OpenCV is not that of the SSD fork."""
     for layer in definition.layer:
         if layer.type == "PriorBox":

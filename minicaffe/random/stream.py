@@ -6,11 +6,13 @@ import threading
 from collections.abc import Callable, MutableSequence
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from minicaffe.errors import FormatError, NetError
+
+T = TypeVar("T")
 
 _WORDS = 624
 
@@ -81,7 +83,7 @@ class Random:
         else:
             self._fill(_kernels().bernoulli, out, np.uint32(min(p, 1) * (2**32 - 1)))
 
-    def shuffle(self, items: np.ndarray | MutableSequence[Any]) -> None:
+    def shuffle(self, items: np.ndarray | MutableSequence[T]) -> None:
         """Shuffle a list, or an array along its first axis, in place."""
         order = np.arange(len(items))
         _kernels().shuffle(self._state, order)
@@ -92,10 +94,10 @@ class Random:
 
     def _adopt(self, generator: np.random.RandomState) -> None:
         self._numpy = generator
-        state: Any = generator.get_state()
-        self._state[:_WORDS], self._state[_WORDS] = state[1:3]
+        state = generator.get_state(legacy=False)["state"]
+        self._state[:_WORDS], self._state[_WORDS] = state["key"], state["pos"]
 
-    def _fill(self, kernel: Callable[..., None], out: np.ndarray, *arguments: Any) -> None:
+    def _fill(self, kernel: Callable[..., None], out: np.ndarray, *arguments: object) -> None:
         direct = out.dtype == np.float32 and out.flags.c_contiguous
         values = out if direct else np.empty(out.shape, np.float32)
         kernel(self._state, values.reshape(-1), *arguments)

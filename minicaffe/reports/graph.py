@@ -10,13 +10,13 @@ from minicaffe.net.definition import active_layers
 from minicaffe.net.survey import survey
 from minicaffe.pycaffe import draw
 from minicaffe.reports.summary import Shapes, by_name, find_net
-from minicaffe.schema import Message, pb
+from minicaffe.schema import NetSource, pb
 
 logger = logging.getLogger(__name__)
 
 
 def draw_model(
-    model: PathLike | Message,
+    model: NetSource,
     output: PathLike,
     shapes: Shapes = None,
     *,

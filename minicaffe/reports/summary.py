@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from minicaffe.files import PathLike
 from minicaffe.layers.base import TEST, TRAIN
 from minicaffe.net.definition import read_definition, set_state
 from minicaffe.net.survey import Summary, survey
 from minicaffe.ops import Shape
-from minicaffe.schema import Message, is_solver, source_path
+from minicaffe.schema import NetSource, is_solver, pb, source_path
 from minicaffe.solver.load import net_definition, net_sources, read_settings
 
 Shapes = Mapping[str, Sequence[int]] | Sequence[int] | None
@@ -16,7 +15,7 @@ Shapes = Mapping[str, Sequence[int]] | Sequence[int] | None
 
 
 def summary(
-    model: PathLike | Message,
+    model: NetSource,
     shapes: Shapes = None,
     *,
     phase: int | None = None,
@@ -43,8 +42,8 @@ def by_name(shapes: Shapes) -> dict[str, Shape]:
 
 
 def find_net(
-    model: PathLike | Message, phase: int | None, level: int | None, stages: Sequence[str]
-) -> tuple[Message, Path | None]:
+    model: NetSource, phase: int | None, level: int | None, stages: Sequence[str]
+) -> tuple[pb.NetParameter, Path | None]:
     """A definition in its state, and the file that holds it.
 
     A solver stands for its training net, or in the TEST phase for its first test net, in the state

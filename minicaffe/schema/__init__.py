@@ -1,9 +1,11 @@
 """Caffe's files: the schema, prototxts and their upgrades, weights and solver state."""
 
+from minicaffe.schema import pb
 from minicaffe.schema.blobs import StoredBlob, array_to_blob, blob_to_array, read_blob
-from minicaffe.schema.compiled import Message, pb
 from minicaffe.schema.definitions import (
     REGISTER_HINT,
+    NetSource,
+    SolverSource,
     is_solver,
     read_net,
     read_solver,
@@ -15,7 +17,8 @@ from minicaffe.schema.weights import StoredLayer, read_weights, write_weights, w
 
 __all__ = [
     "REGISTER_HINT",
-    "Message",
+    "NetSource",
+    "SolverSource",
     "State",
     "StoredBlob",
     "StoredLayer",

@@ -8,10 +8,8 @@ import numpy as np
 
 from minicaffe import files
 from minicaffe.errors import format_shape
-from minicaffe.schema import kinds, wire
-from minicaffe.schema.compiled import Message, pb
+from minicaffe.schema import kinds, pb, wire
 from minicaffe.schema.limits import MAX_AXES, MAX_COUNT
-from minicaffe.schema.wire import BYTES, VARINT
 
 _DATA, _DIFF, _SHAPE, _DOUBLE_DATA, _DOUBLE_DIFF, _RAW_TYPE, _RAW_DATA = 5, 6, 7, 8, 9, 10, 12
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2", 3: "<i4", 4: "<u4"}
@@ -38,17 +36,17 @@ def read_blob(path: files.PathLike) -> np.ndarray:
         return decode_blob(data).data.copy()
 
 
-def blob_to_array(proto: Message) -> np.ndarray:
+def blob_to_array(proto: pb.BlobProto) -> np.ndarray:
     """The data of a BlobProto, as float32 in its stored shape."""
     with wire.decoding("BlobProto"):
         return decode_blob(memoryview(proto.SerializeToString())).data.copy()
 
 
-def array_to_blob(array: np.ndarray, diff: np.ndarray | None = None) -> Message:
+def array_to_blob(array: np.ndarray, diff: np.ndarray | None = None) -> pb.BlobProto:
     return pb.BlobProto.FromString(b"".join(map(bytes, encode_blob(array, diff))))
 
 
-def legacy_blob(array: np.ndarray) -> Message:
+def legacy_blob(array: np.ndarray) -> pb.BlobProto:
     """A BlobProto of 4 axes that gives its shape as num, channels, height and width."""
     blob = array_to_blob(array)
     blob.ClearField("shape")
@@ -58,13 +56,13 @@ def legacy_blob(array: np.ndarray) -> Message:
 
 def decode_blob(message: memoryview) -> StoredBlob:
     found = list(wire.fields(message))
-    old_dims = [wire.last(found, number, VARINT, None) for number in (1, 2, 3, 4)]
+    old_dims = [wire.last(found, number, int, None) for number in (1, 2, 3, 4)]
     legacy = any(dim is not None for dim in old_dims)
     shape = [dim or 0 for dim in old_dims] if legacy else decode_shape(found, _SHAPE)
     check_shape(shape)
     data = _floats(found, _DOUBLE_DATA, "<f8", _DATA)
-    if not data.size and (raw := wire.last(found, _RAW_DATA, BYTES, None)):
-        raw_type = wire.last(found, _RAW_TYPE, VARINT, 0)
+    if not data.size and (raw := wire.last(found, _RAW_DATA, memoryview, None)):
+        raw_type = wire.last(found, _RAW_TYPE, int, 0)
         if raw_type not in _RAW_TYPES:
             raise wire.DamageError(f"a blob has the unknown raw_data_type {raw_type}")
         data = as_float32(from_bytes(raw, _RAW_TYPES[raw_type]))
@@ -75,14 +73,14 @@ def decode_blob(message: memoryview) -> StoredBlob:
 def decode_shape(found: list[wire.Field], number: int) -> list[int]:
     """The dims of the BlobShape in one of a message's fields."""
     dims = []
-    for message in wire.pick(found, number, BYTES):
-        for field in wire.fields(message):
-            if field[:2] == (1, VARINT):
-                dims.append(field.value)
-            elif field[:2] == (1, BYTES):
+    for message in wire.pick(found, number, memoryview):
+        for own, _, value in wire.fields(message):
+            if own == 1 and isinstance(value, int):
+                dims.append(value)
+            elif own == 1 and isinstance(value, memoryview):
                 at = 0
-                while at < len(field.value) and len(dims) <= MAX_AXES:
-                    dim, at = wire.read_varint(field.value, at)
+                while at < len(value) and len(dims) <= MAX_AXES:
+                    dim, at = wire.read_varint(value, at)
                     dims.append(dim)
     return dims
 
@@ -102,7 +100,7 @@ def shaped(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return values.reshape(shape)
 
 
-def from_bytes(data: memoryview, dtype: str) -> np.ndarray:
+def from_bytes(data: bytes | memoryview, dtype: str) -> np.ndarray:
     if len(data) % np.dtype(dtype).itemsize:
         raise wire.DamageError("an array ends in the middle of a number")
     return np.frombuffer(data, dtype)
@@ -116,9 +114,9 @@ def as_float32(values: np.ndarray) -> np.ndarray:
 def _floats(found: list[wire.Field], number: int, dtype: str, otherwise: int = 0) -> np.ndarray:
     """Join a repeated field, packed or not. If it is empty, take the float field `otherwise`."""
     parts = [
-        from_bytes(field.value, dtype) if field.kind == BYTES else field.value
-        for field in found
-        if field.number == number and field.kind != VARINT
+        from_bytes(value, dtype) if isinstance(value, memoryview) else value
+        for own, _, value in found
+        if own == number and not isinstance(value, int)
     ]
     parts = [as_float32(part) for part in parts if part.size]
     if not parts:

@@ -4,14 +4,15 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar, cast
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from minicaffe import files
 from minicaffe.errors import FormatError, LimitError, UnsupportedError
-from minicaffe.schema import kinds, wire
-from minicaffe.schema.compiled import Message, is_repeated, pb
+from minicaffe.schema import kinds, pb, wire
+from minicaffe.schema.compiled import is_repeated
 from minicaffe.schema.limits import MAX_LAYERS, MAX_TEXT_BYTES
 from minicaffe.schema.text import Parser, top_level_words
 from minicaffe.schema.upgrade import upgrade_net, upgrade_solver
@@ -20,7 +21,10 @@ REGISTER_HINT = (
     "To add a layer of your own, subclass minicaffe.Layer and decorate it with "
     '@minicaffe.register_layer("Type"), or use a Python layer.'
 )
-Source = files.PathLike | Message
+NetSource = files.PathLike | bytes | pb.NetParameter
+SolverSource = files.PathLike | bytes | pb.SolverParameter
+"""A file's path, a prototxt's text, or a message."""
+M = TypeVar("M", bound=Message)
 TypeProblem = Callable[[str], str | None]
 
 _NET_FIELDS = set(pb.NetParameter.DESCRIPTOR.fields_by_name)
@@ -28,7 +32,7 @@ _SOLVER_FIELDS = set(pb.SolverParameter.DESCRIPTOR.fields_by_name)
 _MOST_LISTED = 100  # distinct problems in one error
 
 
-def source_path(source: Source) -> Path | None:
+def source_path(source: NetSource | SolverSource) -> Path | None:
     """The file that a source names, or None if it is a message or the text itself."""
     if isinstance(source, str) and re.search(r"[{\n]", source) and not os.path.exists(source):
         return None
@@ -36,8 +40,8 @@ def source_path(source: Source) -> Path | None:
 
 
 def read_net(
-    source: Source, *, name: str | None = None, type_problem: TypeProblem | None = None
-) -> Message:
+    source: NetSource, *, name: str | None = None, type_problem: TypeProblem | None = None
+) -> pb.NetParameter:
     """Return the upgraded NetParameter of a text or binary file, a text or a message.
 
     `name` stands for the source in errors. One UnsupportedError lists all unknown fields, and
@@ -52,8 +56,8 @@ def read_net(
 
 
 def read_solver(
-    source: Source, *, name: str | None = None, type_problem: TypeProblem | None = None
-) -> Message:
+    source: SolverSource, *, name: str | None = None, type_problem: TypeProblem | None = None
+) -> pb.SolverParameter:
     """Return the upgraded SolverParameter of a source, as `read_net` does for nets."""
     where = name or str(source_path(source) or "The solver")
     solver = _read(source, pb.SolverParameter, "solver", where, type_problem)
@@ -76,8 +80,12 @@ def _role(text: str) -> str | None:
 
 
 def _read(
-    source: Source, kind: Message, what: str, where: str, type_problem: TypeProblem | None
-) -> Message:
+    source: NetSource | SolverSource,
+    kind: type[M],
+    what: str,
+    where: str,
+    type_problem: TypeProblem | None,
+) -> M:
     path = source_path(source)
     if path is None and not isinstance(source, str):
         if getattr(getattr(source, "DESCRIPTOR", None), "name", None) != kind.__name__:
@@ -92,8 +100,8 @@ def _read(
         return _parse(str(source), kind(), what, where, type_problem)
     data = wire.read_file(path, what, MAX_TEXT_BYTES + 1, head=True)
     found = kinds.identify(data)
-    if found == kinds.WEIGHTS and what == "net":
-        return _read_binary_net(wire.read_file(path, what), where)
+    if found == kinds.WEIGHTS and kind is pb.NetParameter:
+        return cast(M, _read_binary_net(wire.read_file(path, what), where))
     # A prototxt with a stray control character goes to the parser, which says where it is.
     stray = found == kinds.OTHER and _role(files.decode(bytes(data[: 2**16])))
     if found != kinds.TEXT and not stray:
@@ -103,12 +111,12 @@ def _read(
 
 def _parse(
     text: str,
-    message: Message,
+    message: M,
     what: str,
     where: str,
     type_problem: TypeProblem | None,
     size: int = 0,
-) -> Message:
+) -> M:
     if max(size, len(text)) > MAX_TEXT_BYTES:
         raise LimitError(f"{where} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a prototxt.")
     parser = Parser(text, where)
@@ -144,7 +152,7 @@ def _problems(parser: Parser, type_problem: TypeProblem | None) -> Iterator[str]
         yield f"and {len(offsets) - _MOST_LISTED} more"
 
 
-def _read_binary_net(data: memoryview, where: str) -> Message:
+def _read_binary_net(data: memoryview, where: str) -> pb.NetParameter:
     with wire.decoding(where):
         fields = wire.whole_fields(data)
         if sum(field.number in (2, 100) for field in fields) > MAX_LAYERS:
@@ -153,7 +161,7 @@ def _read_binary_net(data: memoryview, where: str) -> Message:
             net = pb.NetParameter.FromString(bytes(data))
         except (DecodeError, UnicodeDecodeError) as error:
             raise wire.DamageError("its layer settings cannot be read") from error
-    for layer in (*net.layer, *net.layers):
+    for layer in list(net.layer) + list(net.layers):
         if not _is_understood(layer):
             raise UnsupportedError(
                 f"{where}: layer {layer.name!r} has settings that cannot be read from a binary "
@@ -167,7 +175,8 @@ def _read_binary_net(data: memoryview, where: str) -> Message:
 
 def _is_understood(message: Message, ignore: int = 0) -> bool:
     """Whether a decoded message holds no unknown field, and no text that is not UTF-8."""
-    if any(field.field_number != ignore for field in UnknownFieldSet(message)):
+    unknown = UnknownFieldSet(message)
+    if any(unknown[i].field_number != ignore for i in range(len(unknown))):
         return False
     for field, value in message.ListFields():
         values = value if is_repeated(field) else [value]

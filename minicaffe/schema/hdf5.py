@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,17 +13,20 @@ from minicaffe.schema import wire
 from minicaffe.schema.blobs import as_float32, check_shape
 from minicaffe.schema.limits import MAX_BINARY_BYTES
 
+if TYPE_CHECKING:
+    import h5py
+
 _MOST_COMPRESSION = 2000  # Deflate reaches about 1030 to 1, on zeros.
 
 
 class Reader:
     """Reads only what is in the file itself, and no more bytes than the file could hold."""
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: "h5py.File") -> None:
         self.root = root
         self._room = min(MAX_BINARY_BYTES, root.id.get_filesize() * _MOST_COMPRESSION)
 
-    def find(self, group: Any, name: str, kind: str) -> Any:
+    def find(self, group: "h5py.Group", name: str, kind: str) -> "h5py.HLObject | None":
         """A "Group" or "Dataset", or None. Links, which can lead to other files, do not count."""
         import h5py
 
@@ -31,12 +34,12 @@ class Reader:
             return None
         return group[name] if isinstance(group[name], getattr(h5py, kind)) else None
 
-    def member(self, group: Any, name: str, kind: str) -> Any:
+    def member(self, group: "h5py.Group", name: str, kind: str) -> "h5py.HLObject":
         if (found := self.find(group, name, kind)) is None:
             raise wire.DamageError(f'"{group.name}" does not hold a {kind.lower()} "{name}"')
         return found
 
-    def array(self, group: Any, name: str, dtype_kinds: str = "fiu") -> np.ndarray:
+    def array(self, group: "h5py.Group", name: str, dtype_kinds: str = "fiu") -> np.ndarray:
         dataset = self.member(group, name, "Dataset")
         if dataset.shape is None or dataset.dtype.kind not in dtype_kinds:
             raise wire.DamageError(f'"{dataset.name}" holds the wrong type of value')
@@ -47,7 +50,7 @@ class Reader:
             raise wire.DamageError(f'the values of "{dataset.name}" are not in the file')
         return np.asarray(dataset[()])
 
-    def numbered(self, group: Any) -> dict[int, np.ndarray]:
+    def numbered(self, group: "h5py.Group") -> dict[int, np.ndarray]:
         """The datasets "0", "1", ... of a group as float32, in order."""
         if not all(isinstance(name, str) and name.isdecimal() for name in group):
             raise wire.DamageError(f'"{group.name}" must hold only datasets named 0, 1, ...')
@@ -69,7 +72,7 @@ def opened(path: files.PathLike) -> Iterator[Reader]:
 
 
 @contextmanager
-def created(path: files.PathLike) -> Iterator[Any]:
+def created(path: files.PathLike) -> Iterator["h5py.File"]:
     """Build the file in memory and write it in one go: HDF5 can crash when a write fails."""
     import h5py
 
@@ -80,6 +83,6 @@ def created(path: files.PathLike) -> Iterator[Any]:
         temporary.write_bytes(image.getbuffer())
 
 
-def write_numbered(group: Any, arrays: Sequence[np.ndarray]) -> None:
+def write_numbered(group: "h5py.Group", arrays: Sequence[np.ndarray]) -> None:
     for index, array in enumerate(arrays):
         group.create_dataset(str(index), data=array, dtype="<f4")

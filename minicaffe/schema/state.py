@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -11,13 +10,14 @@ from minicaffe import files
 from minicaffe.errors import FormatError
 from minicaffe.schema import blobs, hdf5, kinds, wire
 from minicaffe.schema.text import decode_name
-from minicaffe.schema.wire import BYTES, VARINT
 
 FORMAT_VERSION = 1
 
 _ITER, _LEARNED_NET, _HISTORY, _CURRENT_STEP, _VERSION, _EXTRA = 1, 2, 3, 4, 3001, 3002
 _HDF5_EXTRAS = "minicaffe"  # a dataset of bytes: the version and extras in their binary form
 _DTYPE = re.compile(r"\|b1|\|[iu]1|[<>][iuf][248]|\|S[1-9][0-9]{0,7}")
+
+Extras = dict[str, np.ndarray | bytes]
 
 
 @dataclass
@@ -31,7 +31,7 @@ class State:
     learned_net: str
     history: list[np.ndarray]
     current_step: int = 0
-    extras: dict[str, Any] = field(default_factory=dict)
+    extras: Extras = field(default_factory=dict)
 
 
 def read_state(path: files.PathLike) -> State:
@@ -73,10 +73,10 @@ def write_state(path: files.PathLike, state: State) -> None:
 
 def _read_binary(found: list[wire.Field], path: files.PathLike) -> State:
     return State(
-        wire.last(found, _ITER, VARINT, 0),
-        os.fsdecode(bytes(wire.last(found, _LEARNED_NET, BYTES, b""))),
-        [blobs.decode_blob(message).data for message in wire.pick(found, _HISTORY, BYTES)],
-        wire.last(found, _CURRENT_STEP, VARINT, 0),
+        wire.last(found, _ITER, int, 0),
+        os.fsdecode(bytes(wire.last(found, _LEARNED_NET, memoryview, b""))),
+        [blobs.decode_blob(message).data for message in wire.pick(found, _HISTORY, memoryview)],
+        wire.last(found, _CURRENT_STEP, int, 0),
         _decode_extras(found, path),
     )
 
@@ -99,32 +99,32 @@ def _read_hdf5(file: hdf5.Reader, path: files.PathLike) -> State:
     )
 
 
-def _encode_extras(extras: dict[str, Any]) -> wire.Chunks:
+def _encode_extras(extras: Extras) -> wire.Chunks:
     chunks: wire.Chunks = [wire.integer(_VERSION, FORMAT_VERSION)]
     for name, value in extras.items():
-        is_bytes = isinstance(value, bytes)
-        array = np.frombuffer(value, np.uint8) if is_bytes else np.asarray(value)
+        array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.asarray(value)
+        kind = "bytes" if isinstance(value, bytes) else array.dtype.str
         if not _DTYPE.fullmatch(array.dtype.str):
             raise TypeError(f"the extra {name!r} must hold numbers or bytes, not {array.dtype}")
         parts = wire.nested(1, [name.encode()])
-        parts += wire.nested(2, [b"bytes" if is_bytes else array.dtype.str.encode()])
+        parts += wire.nested(2, [kind.encode()])
         parts += blobs.encode_shape(3, array.shape) + wire.nested(4, [array.tobytes()])
         chunks += wire.nested(_EXTRA, parts)
     return chunks
 
 
-def _decode_extras(found: list[wire.Field], path: files.PathLike) -> dict[str, Any]:
-    version = wire.last(found, _VERSION, VARINT, FORMAT_VERSION)
+def _decode_extras(found: list[wire.Field], path: files.PathLike) -> Extras:
+    version = wire.last(found, _VERSION, int, FORMAT_VERSION)
     if version != FORMAT_VERSION:
         raise FormatError(
             f'"{path}" has solver state format {version}, and this minicaffe reads format '
             f"{FORMAT_VERSION}. Upgrade minicaffe, or start from the weights with -weights."
         )
-    extras: dict[str, Any] = {}
-    for message in wire.pick(found, _EXTRA, BYTES):
+    extras: Extras = {}
+    for message in wire.pick(found, _EXTRA, memoryview):
         parts = list(wire.fields(message))
-        name, dtype = (decode_name(bytes(wire.last(parts, n, BYTES, b""))) for n in (1, 2))
-        shape, data = blobs.decode_shape(parts, 3), wire.last(parts, 4, BYTES, b"")
+        name, dtype = (decode_name(bytes(wire.last(parts, n, memoryview, b""))) for n in (1, 2))
+        shape, data = blobs.decode_shape(parts, 3), wire.last(parts, 4, memoryview, b"")
         blobs.check_shape(shape)
         if dtype == "bytes":
             extras[name] = bytes(data)

@@ -6,16 +6,18 @@ collects every unknown field, with its line, and reads on.
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.protobuf import text_format
-from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import Message
 
 from minicaffe.errors import FormatError, LimitError, suggest
-from minicaffe.schema.compiled import Message, is_repeated, pb
+from minicaffe.schema import pb
+from minicaffe.schema.compiled import descriptor_of, is_repeated
 from minicaffe.schema.limits import MAX_FIELDS, MAX_LAYERS, MAX_NESTING
 
 log = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ _RANGES = {
     FieldDescriptor.TYPE_UINT32: range(2**32),
     FieldDescriptor.TYPE_INT64: range(-(2**63), 2**63),
 }
-_LAYERS = ("LayerParameter", "V1LayerParameter")
+_Layer = pb.LayerParameter | pb.V1LayerParameter
 
 
 class Unknown(NamedTuple):
@@ -46,7 +48,7 @@ class Unknown(NamedTuple):
 
     offset: int
     what: str
-    choices: Any  # the fields (a dict) or values (a list) that would have been known there
+    choices: Collection[str]  # the fields (a dict) or values (a list) that are known there
     word: str
 
     def suggestion(self) -> str:
@@ -62,7 +64,7 @@ class Unknown(NamedTuple):
 
 
 @cache
-def _fields(descriptor: Any) -> dict[str, tuple[Any, bool]]:
+def _fields(descriptor: Descriptor) -> dict[str, tuple[FieldDescriptor, bool]]:
     return {field.name: (field, is_repeated(field)) for field in descriptor.fields}
 
 
@@ -95,7 +97,7 @@ class Parser:
         self.text = text
         self.where = where
         self.unknown: list[Unknown] = []
-        self.layers: list[tuple[int, Message]] = []  # each with its offset
+        self.layers: list[tuple[int, _Layer]] = []  # each with its offset
         self._stream = _tokens(text)
         self.token, self.offset = next(self._stream)
 
@@ -133,7 +135,7 @@ class Parser:
         """Read fields up to `closer`. Without a message, only check and skip them."""
         if depth > MAX_NESTING:
             raise LimitError(f"{self._place(start)}: blocks nest more than {MAX_NESTING} deep.")
-        fields = {} if message is None else _fields(message.DESCRIPTOR)
+        fields = {} if message is None else _fields(descriptor_of(message))
         while self.token != closer:
             field, repeated = fields.get(self.token, (None, True))
             if field is None:
@@ -147,7 +149,7 @@ class Parser:
             if self.token in (",", ";"):
                 self._advance()
         if isinstance(message, pb.ClipParameter) and not message.IsInitialized():
-            missing = " and ".join(message.FindInitializationErrors())
+            missing = " and ".join(name for name in ("min", "max") if not message.HasField(name))
             raise FormatError(f"{self._place(start)}: this block must give {missing}.")
         self._advance()
 
@@ -162,10 +164,12 @@ class Parser:
             raise self._expected("a field name")
         if message is not None and len(self.unknown) < MAX_FIELDS:
             what = f'unknown field "{name[:80]}" in {message.DESCRIPTOR.name}'
-            self.unknown.append(Unknown(self.offset, what, _fields(message.DESCRIPTOR), name))
+            self.unknown.append(Unknown(self.offset, what, _fields(descriptor_of(message)), name))
 
-    def _list(self, message: Message | None, field: Any, repeated: bool, depth: int) -> None:
-        if not repeated and field.name != "device_id":
+    def _list(
+        self, message: Message | None, field: FieldDescriptor | None, repeated: bool, depth: int
+    ) -> None:
+        if field is not None and not repeated and field.name != "device_id":
             raise self._expected(f"one value for {field.name}, not a list")
         while not self._accept("]"):
             self._value(message, field, repeated, depth)
@@ -175,9 +179,11 @@ class Parser:
                 log.warning("%s: only the first device_id is used.", self.where)
                 field, repeated = None, True
 
-    def _value(self, message: Any, field: Any, repeated: bool, depth: int) -> None:
+    def _value(
+        self, message: Message | None, field: FieldDescriptor | None, repeated: bool, depth: int
+    ) -> None:
         start = self.offset
-        if field is None:
+        if message is None or field is None:
             if self.token in _CLOSERS:
                 self._block(None, _CLOSERS[self._advance()], start, depth + 1)
             else:
@@ -189,7 +195,7 @@ class Parser:
             if repeated:
                 child = child.add()
             child.SetInParent()
-            if field.message_type.name in _LAYERS:
+            if isinstance(child, _Layer):
                 self.layers.append((start, child))
                 if len(self.layers) > MAX_LAYERS:
                     raise LimitError(f"{self.where} has more than {MAX_LAYERS:,} layers.")
@@ -220,7 +226,7 @@ class Parser:
         else:
             raise self._expected("a value")
 
-    def _scalar(self, field: Any) -> Any:
+    def _scalar(self, field: FieldDescriptor) -> str | bytes | float | None:
         """Read a value of the field's type. An unknown enum value is noted and gives None."""
         kind = field.type
         if kind in (field.TYPE_STRING, field.TYPE_BYTES):
@@ -228,9 +234,9 @@ class Parser:
             return data if kind == field.TYPE_BYTES else decode_name(data)
         if self._accept("-"):
             self.token = "-" + self.token
-        value: Any
-        if kind == field.TYPE_ENUM:
-            value = self._enum(field)
+        value: float | None
+        if enum := field.enum_type:
+            value = self._enum(field, {choice.name: choice.number for choice in enum.values})
         elif kind == field.TYPE_BOOL:
             if (value := _BOOLS.get(self.token.lower())) is None:
                 raise self._expected(f"true or false for {field.name}")
@@ -249,8 +255,7 @@ class Parser:
         self._advance()
         return value
 
-    def _enum(self, field: Any) -> int | None:
-        names = {value.name: value.number for value in field.enum_type.values}
+    def _enum(self, field: FieldDescriptor, names: dict[str, int]) -> int | None:
         number = names.get(self.token, _integer(self.token))
         if number in names.values():
             return number
@@ -264,7 +269,7 @@ class Parser:
             )
         raise self._expected(f"one of {', '.join(names)} for {field.name}")
 
-    def _string(self, field: Any) -> bytes:
+    def _string(self, field: FieldDescriptor) -> bytes:
         if not self._at_string():
             raise self._expected(f"text in quotes for {field.name}")
         parts = []
@@ -323,7 +328,7 @@ def set_field(message: Message, assignment: str) -> None:
     if not equals or not path:
         raise FormatError(f'Expected field=value, such as max_iter=1000, found "{assignment}".')
     name, _, rest = path.partition(".")
-    fields = _fields(message.DESCRIPTOR)
+    fields = _fields(descriptor_of(message))
     if name not in fields:
         raise FormatError(
             f'{message.DESCRIPTOR.name} has no field "{name}"{suggest(name, fields)}.'

@@ -1,9 +1,13 @@
 """Bring old definitions up to today's form, in place."""
 
 import logging
+from collections.abc import Iterable
+
+from google.protobuf.message import Message
 
 from minicaffe.errors import FormatError
-from minicaffe.schema.compiled import Message, is_repeated, pb
+from minicaffe.schema import pb
+from minicaffe.schema.compiled import descriptor_of, is_repeated
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +63,7 @@ _PER_BLOB = {
 _SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
 
 
-def upgrade_net(net: Message, where: str) -> None:
+def upgrade_net(net: pb.NetParameter, where: str) -> None:
     if net.layers and net.layer:
         raise FormatError(
             f'{where} mixes "layer" and the older "layers" (first at "{net.layers[0].name}"). '
@@ -75,7 +79,7 @@ def upgrade_net(net: Message, where: str) -> None:
                 spec.lr_mult = spec.decay_mult = 0
 
 
-def upgrade_solver(solver: Message, where: str) -> None:
+def upgrade_solver(solver: pb.SolverParameter, where: str) -> None:
     if solver.HasField("solver_type"):
         name = _SOLVER_TYPES[solver.solver_type]
         if solver.HasField("type") and solver.type != name:
@@ -90,10 +94,10 @@ def upgrade_solver(solver: Message, where: str) -> None:
         upgrade_net(net, where)
 
 
-def _fold_padding(layers: list[Message], where: str) -> list[Message]:
+def _fold_padding(layers: Iterable[pb.V1LayerParameter], where: str) -> list[pb.V1LayerParameter]:
     """Drop V0 padding layers, handing their pad to the convolution or pooling that follows."""
     kept = []
-    padded: dict[str, Message] = {}  # by the name of the top
+    padded: dict[str, pb.V1LayerParameter] = {}  # by the name of the top
     for old in layers:
         for source in [padded[name] for name in old.bottom if name in padded]:
             single = len(old.bottom) == len(source.bottom) == len(source.top) == 1
@@ -113,10 +117,12 @@ def _fold_padding(layers: list[Message], where: str) -> list[Message]:
     return kept
 
 
-def _upgrade_layer(old: Message, layer: Message, where: str) -> None:
+def _upgrade_layer(old: pb.V1LayerParameter, layer: pb.LayerParameter, where: str) -> None:
     for field, value in old.ListFields():
         if field.name == "type":
             layer.type = _modern_type(pb.V1LayerParameter.LayerType.Name(value))
+        elif field.name in _PER_BLOB:
+            _put_per_blob(layer, field.name, value)
         elif field.name != "layer":
             _put(layer, field.name, value)
     if old.HasField("layer"):
@@ -128,13 +134,15 @@ def _upgrade_layer(old: Message, layer: Message, where: str) -> None:
             block.ClearField(name)
 
 
-def _upgrade_v0(old: Message, layer: Message, where: str) -> None:
+def _upgrade_v0(old: pb.V0LayerParameter, layer: pb.LayerParameter, where: str) -> None:
     """Sort a V0 layer's flat settings into blocks."""
     layer.type = _modern_type(old.type.upper())
     block = getattr(layer, _BLOCKS[layer.type]) if layer.type in _BLOCKS else None
     for field, value in old.ListFields():
         name = _V0_FIELDS.get(field.name, field.name.removeprefix("det_"))
-        if name in ("name", "blobs", "hdf5_output_param", *_PER_BLOB):
+        if name in _PER_BLOB:
+            _put_per_blob(layer, name, value)
+        elif name in ("name", "blobs", "hdf5_output_param"):
             _put(layer, name, value)
         elif name in _TRANSFORM_FIELDS:
             _put(layer.transform_param, name, value)
@@ -150,14 +158,15 @@ def _modern_type(name: str) -> str:
     return _TYPES.get(name, name.title().replace("_", ""))
 
 
-def _put(message: Message, name: str, value: Message) -> None:
+def _put_per_blob(layer: pb.LayerParameter, name: str, entries: Iterable[object]) -> None:
+    for index, entry in enumerate(entries):
+        spec = layer.param[index] if index < len(layer.param) else layer.param.add()
+        setattr(spec, _PER_BLOB[name], entry)
+
+
+def _put(message: Message, name: str, value: object) -> None:
     """Store an old field's value under `name`, whatever kind of field that is today."""
-    if name in _PER_BLOB:
-        for index, entry in enumerate(value):
-            spec = message.param[index] if index < len(message.param) else message.param.add()
-            setattr(spec, _PER_BLOB[name], entry)
-        return
-    field = message.DESCRIPTOR.fields_by_name[name]
+    field = descriptor_of(message).fields_by_name[name]
     if is_repeated(field):
         getattr(message, name).extend([value] if isinstance(value, int) else value)
     elif field.message_type is not None:
@@ -167,7 +176,7 @@ def _put(message: Message, name: str, value: Message) -> None:
         setattr(message, name, value)
 
 
-def _upgrade_inputs(net: Message, where: str) -> None:
+def _upgrade_inputs(net: pb.NetParameter, where: str) -> None:
     """Turn the net's `input` fields into a first layer. Inputs without shapes are dropped."""
     if net.input and (net.input_shape or net.input_dim):
         field, each = ("input_shape", 1) if net.input_shape else ("input_dim", 4)

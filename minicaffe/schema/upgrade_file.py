@@ -5,9 +5,8 @@ from pathlib import Path
 
 from minicaffe import files
 from minicaffe.errors import FormatError, UnsupportedError
-from minicaffe.schema import kinds, wire
+from minicaffe.schema import kinds, pb, wire
 from minicaffe.schema.blobs import array_to_blob, legacy_blob
-from minicaffe.schema.compiled import Message, pb
 from minicaffe.schema.definitions import is_solver, read_net, read_solver
 from minicaffe.schema.text import to_text
 from minicaffe.schema.weights import read_weights
@@ -30,7 +29,7 @@ def upgrade_file(source: Path, target: Path, replace: bool) -> str:
         return "solver" if solver else "net"
 
 
-def _weights(source: Path, found: str) -> Message:
+def _weights(source: Path, found: str) -> pb.NetParameter:
     stored = [layer for layer in read_weights(source) if layer.blobs]
     net = pb.NetParameter(layer=[pb.LayerParameter(name=layer.name) for layer in stored])
     specs = list(net.layer)

@@ -9,12 +9,10 @@ import numpy as np
 
 from minicaffe import files
 from minicaffe.errors import LimitError
-from minicaffe.schema import hdf5, kinds, wire
+from minicaffe.schema import hdf5, kinds, pb, wire
 from minicaffe.schema.blobs import StoredBlob, decode_blob, encode_blob
-from minicaffe.schema.compiled import Message, pb
 from minicaffe.schema.limits import MAX_LAYERS
 from minicaffe.schema.text import decode_name
-from minicaffe.schema.wire import BYTES
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +41,13 @@ def read_weights(path: files.PathLike) -> list[StoredLayer]:
         raise kinds.wrong_file(path, "weights", found)
     with wire.decoding(path):
         fields = wire.whole_fields(wire.map_file(path, "weights"))
-        layers = [field for field in fields if field[:2] in ((_LAYER, BYTES), (_V1_LAYER, BYTES))]
+        layers = [
+            (era, message)
+            for era, _, message in fields
+            if era in (_LAYER, _V1_LAYER) and isinstance(message, memoryview)
+        ]
         _check_count(len(layers), path)
-        return [_decode_layer(field.number, field.value) for field in layers]
+        return [_decode_layer(era, message) for era, message in layers]
 
 
 def _check_count(count: int, path: files.PathLike) -> None:
@@ -55,12 +57,12 @@ def _check_count(count: int, path: files.PathLike) -> None:
 
 def _decode_layer(era: int, message: memoryview) -> StoredLayer:
     found = list(wire.fields(message))
-    if era == _V1_LAYER and (inner := wire.last(found, _V0_LAYER, BYTES, None)):
+    if era == _V1_LAYER and (inner := wire.last(found, _V0_LAYER, memoryview, None)):
         return _decode_layer(_V0_LAYER, inner)
     name_field, blobs_field = _NAME_AND_BLOBS[era]
-    name = decode_name(bytes(wire.last(found, name_field, BYTES, b"")))
+    name = decode_name(bytes(wire.last(found, name_field, memoryview, b"")))
     try:
-        return StoredLayer(name, list(map(decode_blob, wire.pick(found, blobs_field, BYTES))))
+        return StoredLayer(name, list(map(decode_blob, wire.pick(found, blobs_field, memoryview))))
     except wire.DamageError as error:
         raise wire.DamageError(f'in layer "{name}", {error}') from None
 
@@ -81,7 +83,7 @@ def _read_hdf5(file: hdf5.Reader, path: files.PathLike) -> list[StoredLayer]:
 
 
 def write_weights(
-    path: files.PathLike, net_param: Message, layers: Arrays, diffs: Arrays | None = None
+    path: files.PathLike, net_param: pb.NetParameter, layers: Arrays, diffs: Arrays | None = None
 ) -> None:
     """Write a caffemodel atomically. `layers[i]` holds the blobs of `net_param.layer[i]`."""
     name = pb.NetParameter(name=net_param.name)
@@ -100,7 +102,7 @@ def write_weights(
 
 
 def write_weights_hdf5(
-    path: files.PathLike, net_param: Message, layers: Arrays, diffs: Arrays | None = None
+    path: files.PathLike, net_param: pb.NetParameter, layers: Arrays, diffs: Arrays | None = None
 ) -> None:
     """Write /data/<layer>/<index>, and /diff likewise, with the arguments of `write_weights`."""
     renamed = set()

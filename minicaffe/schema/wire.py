@@ -8,7 +8,7 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 SIZE = 3000  # The first field of every file that we write: how many bytes follow it.
 
 Chunks = list[bytes | np.ndarray]
+V = TypeVar("V", int, memoryview)
+T = TypeVar("T")
 
 
 class Field(NamedTuple):
@@ -27,7 +29,7 @@ class Field(NamedTuple):
 
     number: int
     kind: int
-    value: Any
+    value: int | memoryview | np.ndarray
 
 
 class DamageError(Exception):
@@ -88,7 +90,7 @@ def fields(data: memoryview) -> Iterator[Field]:
         start = at
         tag, at = read_varint(data, at)
         number, kind = tag >> 3, tag & 7
-        value: Any
+        value: int | memoryview | np.ndarray
         if number <= 0 or kind not in (VARINT, FIXED64, BYTES, FIXED32):
             raise DamageError("it holds bytes that are not a field")
         if kind == VARINT:
@@ -126,21 +128,22 @@ def whole_fields(data: memoryview) -> list[Field]:
     A tool that edits and rewrites the file moves that field to the end, where it means nothing.
     """
     found = list(fields(data))
-    if found and found[0][:2] == (SIZE, VARINT):
-        expected = len(integer(SIZE, found[0].value)) + found[0].value
+    if (size := last(found[:1], SIZE, int, None)) is not None:
+        expected = len(integer(SIZE, size)) + size
         if len(data) < expected:
             raise DamageError(f"it was written with {expected:,} bytes and has {len(data):,}")
     return found
 
 
-def pick(found: list[Field], number: int, kind: int) -> list[Any]:
-    """The values of one field, in order."""
-    return [field.value for field in found if field.number == number and field.kind == kind]
+def pick(found: list[Field], number: int, kind: type[V]) -> list[V]:
+    """The values of one field, in order: its VARINTs for `int`, or its BYTES for `memoryview`."""
+    return [value for own, _, value in found if own == number and isinstance(value, kind)]
 
 
-def last(found: list[Field], number: int, kind: int, default: Any) -> Any:
+def last(found: list[Field], number: int, kind: type[V], default: T) -> V | T:
     """The value of a field that is not repeated."""
-    return [default, *pick(found, number, kind)][-1]
+    values = pick(found, number, kind)
+    return values[-1] if values else default
 
 
 def varint(value: int) -> bytes:

@@ -75,5 +75,5 @@ def _logged_batches(net: Net, count: int, total: int, progress: Progress) -> Ite
         yield index
         for name, values in report.outputs(net).items():
             for value in values.tolist():
-                report.routine.info("Batch %d, %s = %g", index, name, value)
+                report.progress_logger.info("Batch %d, %s = %g", index, name, value)
         progress(index + 1, total)

@@ -7,7 +7,7 @@ from minicaffe import files
 from minicaffe.data.examples import is_example
 from minicaffe.net.definition import is_included
 from minicaffe.net.roles import waits_for_arrays
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 
 class Records(Enum):
@@ -18,11 +18,11 @@ class Records(Enum):
     TRAINING = auto()
 
 
-def _active(definition: Message) -> list[Message]:
+def _active(definition: pb.NetParameter) -> list[pb.LayerParameter]:
     return [layer for layer in definition.layer if is_included(layer, definition.state)]
 
 
-def sample_tops(definition: Message, source: Path | None) -> list[str]:
+def sample_tops(definition: pb.NetParameter, source: Path | None) -> list[str]:
     """The blobs that the net in the file `source` reads from the examples' synthetic sample."""
     folder = source.parent if source else None
     layers = [layer for layer in _active(definition) if layer.hdf5_data_param.source]
@@ -30,6 +30,6 @@ def sample_tops(definition: Message, source: Path | None) -> list[str]:
     return [name for layer in found for name in layer.top]
 
 
-def lacks_data(definition: Message) -> bool:
+def lacks_data(definition: pb.NetParameter) -> bool:
     """Whether the net has layers that wait for a program to fill them."""
     return any(map(waits_for_arrays, _active(definition)))

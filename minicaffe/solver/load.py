@@ -7,17 +7,17 @@ from minicaffe.errors import SolverError
 from minicaffe.layers.base import TEST, TRAIN
 from minicaffe.layers.registry import type_problem
 from minicaffe.net.definition import read_definition, set_state
-from minicaffe.schema import Message, pb, read_solver, source_path
+from minicaffe.schema import SolverSource, pb, read_solver, source_path
 
 TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
 
-def read_settings(source: files.PathLike | Message) -> Message:
+def read_settings(source: SolverSource) -> pb.SolverParameter:
     """The SolverParameter of a file, a text or a message."""
     return read_solver(source, type_problem=type_problem)
 
 
-def net_sources(param: Message, source: Path | None) -> list[Path | Message]:
+def net_sources(param: pb.SolverParameter, source: Path | None) -> list[Path | pb.NetParameter]:
     """The file or inline message of the training net, then that of each test net.
 
     `source` is the solver's file, from which relative names are tried.
@@ -25,12 +25,12 @@ def net_sources(param: Message, source: Path | None) -> list[Path | Message]:
     named = [getattr(param, field) for field in TRAIN_NET_FIELDS if param.HasField(field)]
     if not named:
         raise SolverError(f"{source or 'It'} is a solver that names no net")
-    tests = [*param.test_net_param, *param.test_net]
+    tests: list[str | pb.NetParameter] = [*param.test_net_param, *param.test_net]
     tests += named[:1] * (len(param.test_iter) - len(tests))
     return [_find(net, source) if isinstance(net, str) else net for net in (named[0], *tests)]
 
 
-def set_net_state(definition: Message, param: Message, index: int) -> None:
+def set_net_state(definition: pb.NetParameter, param: pb.SolverParameter, index: int) -> None:
     """Give net number `index` of `net_sources` the state in which the solver runs it.
 
     As in Caffe, the net's own `state` overrides the phase, and the solver's overrides both.
@@ -45,7 +45,9 @@ def set_net_state(definition: Message, param: Message, index: int) -> None:
     set_state(definition, state.phase, state.level, given.stage)
 
 
-def net_definition(param: Message, source: Path | None, index: int) -> tuple[Message, Path | None]:
+def net_definition(
+    param: pb.SolverParameter, source: Path | None, index: int
+) -> tuple[pb.NetParameter, Path | None]:
     """Net number `index` of `net_sources` in its state, and the file that holds it."""
     net = net_sources(param, source)[index]
     path = source_path(net) or source
@@ -54,7 +56,7 @@ def net_definition(param: Message, source: Path | None, index: int) -> tuple[Mes
     return definition, path
 
 
-def weight_files(param: Message, source: Path | None) -> list[Path]:
+def weight_files(param: pb.SolverParameter, source: Path | None) -> list[Path]:
     """The files in `weights`, each entry of which may list several."""
     return [_find(name.strip(), source) for name in ",".join(param.weights).split(",") if name]
 

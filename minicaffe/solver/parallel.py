@@ -1,11 +1,12 @@
 """Data-parallel training on torch.distributed: gloo between CPUs, NCCL between GPUs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from minicaffe.blob import Blob
 from minicaffe.errors import DeviceError, import_extra
@@ -16,19 +17,33 @@ from minicaffe.ops.formula import multiply
 from minicaffe.program import Call
 
 if TYPE_CHECKING:
-    from minicaffe.solver.solver import Solver
+    from torch import Tensor
+    from torch.distributed import Work
+
+T = TypeVar("T")
 
 BUCKET = 4 * 2**20  # gradients to collect before sending them
 PATIENCE = timedelta(hours=2)  # with a silent worker; the others wait while the first one tests
 
 
+class Member(Protocol):
+    """The parts of a solver that its fellow workers deal with."""
+
+    net: Net
+    saved: tuple[int, Path] | None
+    after_step: list[Callable[[], object]]
+    stop_requested: bool
+    snapshot_requested: bool
+
+
 class _Bucket:
     """Some parameters' gradients, side by side in one blob."""
+
+    sending: "Work"
 
     def __init__(self, blobs: list[Blob]) -> None:
         self.blobs = list(blobs)
         self.flat = Blob((sum(blob.count for blob in blobs),), device=blobs[0].device)
-        self.sending: Any = None
 
     def parts(self) -> Iterator[tuple[Array, Array]]:
         """Each gradient, and its place in the bucket."""
@@ -48,8 +63,8 @@ class Workers:
         self.torch = import_extra("torch", "torch", "Training on several processes")
         self.dist, self.ops = self.torch.distributed, ops
         self.stop_requested = self.snapshot_requested = False
-        self._vote: tuple[Any, Any] | None = None
-        self._solver: Solver | None = None
+        self._vote: tuple[Work, Tensor] | None = None
+        self._solver: Member | None = None
         with self._together():
             self.dist.init_process_group("gloo", timeout=PATIENCE)
             self.rank, self.world = self.dist.get_rank(), self.dist.get_world_size()
@@ -73,10 +88,10 @@ class Workers:
                 f"Another worker has died or cannot be reached ({reason}). {advice}."
             ) from None
 
-    def _tensor(self, array: Any) -> Any:
+    def _tensor(self, array: Array) -> "Tensor":
         return self.torch.from_numpy(array) if self.ops.on_host else array
 
-    def join(self, solver: "Solver") -> None:
+    def join(self, solver: Member) -> None:
         """Start from the first worker's weights, and its order of the records."""
         self._solver = solver
         solver.after_step.append(partial(self._agree, solver))
@@ -131,7 +146,7 @@ class Workers:
         for gradient, part in bucket.parts():
             ops.copy(part, gradient)
 
-    def _agree(self, solver: "Solver") -> None:
+    def _agree(self, solver: Member) -> None:
         """Act on the last iteration's vote to stop or snapshot, and start the next vote."""
         with self._together():
             if self._vote:
@@ -142,9 +157,9 @@ class Workers:
             ballots = self.torch.tensor([int(self.stop_requested), int(asked)])
             self._vote = self.dist.all_reduce(ballots, async_op=True), ballots
 
-    def gather(self, mine: Any) -> list[Any]:
+    def gather(self, mine: T) -> list[T]:
         """Every worker's value, in order of rank."""
-        everyone = [None] * self.world
+        everyone = [mine] * self.world
         with self._together():
             self.dist.all_gather_object(everyone, mine)
         return everyone

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from minicaffe.errors import SolverError
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 
-def _poly(param: Message, t: int, drops: int) -> float:
+def _poly(param: pb.SolverParameter, t: int, drops: int) -> float:
     if t > param.max_iter:
         raise SolverError(
             f'lr_policy "poly" ends at max_iter {param.max_iter}, and has no rate for '
@@ -17,12 +17,12 @@ def _poly(param: Message, t: int, drops: int) -> float:
     return (1 - t / param.max_iter) ** param.power
 
 
-def _sigmoid(param: Message, t: int, drops: int) -> float:
+def _sigmoid(param: pb.SolverParameter, t: int, drops: int) -> float:
     return 1 / (1 + math.exp(min(param.gamma * (param.stepsize - t), 700)))
 
 
 class Policy(NamedTuple):
-    factor: Callable[[Message, int, int], float]
+    factor: Callable[[pb.SolverParameter, int, int], float]
     """The rate over `base_lr`, from the settings, the iteration and the count of drops."""
     needs: tuple[str, ...]
 
@@ -38,7 +38,7 @@ POLICIES = {
 }
 
 
-def rate_at(param: Message, iteration: int, drops: int) -> tuple[float, int]:
+def rate_at(param: pb.SolverParameter, iteration: int, drops: int) -> tuple[float, int]:
     """The rate for an iteration and the count of drops so far, given the count before it."""
     policy = param.lr_policy
     if policy == "step":

@@ -11,7 +11,7 @@ from minicaffe.errors import NetError, NumericError
 from minicaffe.net import Net
 
 logger = logging.getLogger(__name__)
-routine = logging.getLogger("minicaffe.solver.routine")
+progress_logger = logging.getLogger("minicaffe.solver.routine")
 """The lines that a progress bar stands in for."""
 
 Outputs = dict[str, np.ndarray]

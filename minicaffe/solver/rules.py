@@ -1,38 +1,40 @@
 """The update rules. Each turns a gradient g and its history into a step and a new history."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from minicaffe.ops.formula import sqrt
+from minicaffe.ops.formula import Term, Terms, sqrt
 
 
-def sgd(g: Any, rate: Any, h: Any, momentum: Any) -> Any:
+def sgd(g: Term, rate: Term, h: Term, momentum: Term) -> Terms:
     h = momentum * h + rate * g
     return h, h
 
 
-def nesterov(g: Any, rate: Any, h: Any, momentum: Any) -> Any:
+def nesterov(g: Term, rate: Term, h: Term, momentum: Term) -> Terms:
     ahead = momentum * h + rate * g
     return (1 + momentum) * ahead - momentum * h, ahead
 
 
-def adagrad(g: Any, rate: Any, h: Any, delta: Any) -> Any:
+def adagrad(g: Term, rate: Term, h: Term, delta: Term) -> Terms:
     h = h + g * g
     return rate * (g / (sqrt(h) + delta)), h
 
 
-def rmsprop(g: Any, rate: Any, h: Any, decay: Any, delta: Any) -> Any:
+def rmsprop(g: Term, rate: Term, h: Term, decay: Term, delta: Term) -> Terms:
     h = decay * h + (1 - decay) * (g * g)
     return rate * (g / (sqrt(h) + delta)), h
 
 
-def adadelta(g: Any, rate: Any, h: Any, v: Any, momentum: Any, delta: Any) -> Any:
+def adadelta(g: Term, rate: Term, h: Term, v: Term, momentum: Term, delta: Term) -> Terms:
     h = momentum * h + (1 - momentum) * (g * g)
     q = g * sqrt((v + delta) / (h + delta))
     return rate * q, h, momentum * v + (1 - momentum) * (q * q)
 
 
-def adam(g: Any, rate: Any, m: Any, v: Any, momentum: Any, momentum2: Any, delta: Any) -> Any:
+def adam(
+    g: Term, rate: Term, m: Term, v: Term, momentum: Term, momentum2: Term, delta: Term
+) -> Terms:
     m = momentum * m + (1 - momentum) * g
     v = momentum2 * v + (1 - momentum2) * (g * g)
     return rate * (m / (sqrt(v) + delta)), m, v
@@ -44,7 +46,7 @@ def adam_correction(iteration: int, momentum: float, momentum2: float, delta: fl
 
 
 class Rule(NamedTuple):
-    step: Callable[..., Any]
+    step: Callable[..., Terms]
     history: tuple[str, ...]
     """What each history blob accumulates: "steps", "gradients" or "squares"."""
     settings: tuple[str, ...]

@@ -9,14 +9,14 @@ from pathlib import Path
 from minicaffe.errors import SolverError, suggest
 from minicaffe.layers.base import Context
 from minicaffe.net import Net
-from minicaffe.schema import Message, pb
+from minicaffe.schema import pb
 from minicaffe.solver.load import TRAIN_NET_FIELDS, net_definition, net_sources
 from minicaffe.solver.rates import POLICIES
 from minicaffe.solver.rules import RULES
 
 logger = logging.getLogger(__name__)
 
-Edit = Callable[[Message], object]
+Edit = Callable[[pb.NetParameter], object]
 
 _LEAST = {
     **dict.fromkeys(("base_lr", "gamma", "weight_decay", "elastic_net_beta", "delta"), 0),
@@ -25,7 +25,7 @@ _LEAST = {
 }
 
 
-def check(param: Message, where: str) -> None:
+def check(param: pb.SolverParameter, where: str) -> None:
     """Refuse settings that cannot mean what they say."""
     try:
         _check_numbers(param)
@@ -43,13 +43,13 @@ def _require(condition: object, message: str) -> None:
         raise SolverError(message)
 
 
-def _choose(param: Message, field: str, choices: Iterable[str]) -> None:
+def _choose(param: pb.SolverParameter, field: str, choices: Iterable[str]) -> None:
     value = getattr(param, field)
     found = f'is "{value}"{suggest(value, choices)}' if value else "is missing"
     _require(value in choices, f"{field} {found}; choose one of {', '.join(choices)}")
 
 
-def _check_numbers(param: Message) -> None:
+def _check_numbers(param: pb.SolverParameter) -> None:
     for field, value in param.ListFields():
         if isinstance(value, int | float):
             fine = math.isfinite(value) or (field.name == "clip_gradients" and value > 0)
@@ -59,7 +59,7 @@ def _check_numbers(param: Message) -> None:
     _require(min(param.test_iter, default=0) >= 0, "test_iter must be at least 0")
 
 
-def _check_rule(param: Message) -> None:
+def _check_rule(param: pb.SolverParameter) -> None:
     _choose(param, "type", RULES)
     _choose(param, "regularization_type", ("L2", "L1", "ElasticNet"))
     settings = RULES[param.type].settings
@@ -71,7 +71,7 @@ def _check_rule(param: Message) -> None:
         _require(0 <= value < 1, f"{name} is {value:g}; it must be at least 0 and below 1")
 
 
-def _check_policy(param: Message) -> None:
+def _check_policy(param: pb.SolverParameter) -> None:
     _choose(param, "lr_policy", POLICIES)
     given = {field.name: value for field, value in param.ListFields()}
     policy = f'lr_policy "{param.lr_policy}"'
@@ -83,7 +83,7 @@ def _check_policy(param: Message) -> None:
     _require("base_lr" in given, "base_lr is missing, so nothing would be learned")
 
 
-def _check_nets(param: Message) -> None:
+def _check_nets(param: pb.SolverParameter) -> None:
     named = [field for field in TRAIN_NET_FIELDS if param.HasField(field)]
     _require(
         len(named) == 1,
@@ -101,7 +101,9 @@ def _check_nets(param: Message) -> None:
     _require(param.test_interval or not count, "test_iter needs a test_interval above 0")
 
 
-def build_nets(param: Message, context: Context, edit: Edit | None, fused: bool) -> list[Net]:
+def build_nets(
+    param: pb.SolverParameter, context: Context, edit: Edit | None, fused: bool
+) -> list[Net]:
     """The training net, then the test nets, which only the first worker has."""
     nets: list[Net] = []
     for index in range(len(net_sources(param, context.source)) if context.rank == 0 else 1):
@@ -116,7 +118,7 @@ def build_nets(param: Message, context: Context, edit: Edit | None, fused: bool)
     return nets
 
 
-def snapshot_prefix(param: Message, source: Path | None) -> str:
+def snapshot_prefix(param: pb.SolverParameter, source: Path | None) -> str:
     """Without one, the solver file's own name; and that name inside it, if it is a folder."""
     prefix = param.snapshot_prefix
     if not prefix:
@@ -126,6 +128,6 @@ def snapshot_prefix(param: Message, source: Path | None) -> str:
     return prefix
 
 
-def asks_for_gpu(param: Message) -> bool:
+def asks_for_gpu(param: pb.SolverParameter) -> bool:
     """The schema's default is the GPU, but only a solver that says so is taken to want one."""
     return param.HasField("solver_mode") and param.solver_mode == pb.SolverParameter.GPU

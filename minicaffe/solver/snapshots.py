@@ -8,35 +8,49 @@ import zlib
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import numpy as np
 
 from minicaffe import files
 from minicaffe.errors import FileError, NumericError, SolverError, format_shape
+from minicaffe.layers.base import Context
 from minicaffe.net import Net
 from minicaffe.net import weights as stored
 from minicaffe.schema import State, pb, read_state, write_state
+from minicaffe.schema.state import Extras
 from minicaffe.solver import streams
 from minicaffe.solver.diagnosis import first_fault
+from minicaffe.solver.losses import Losses
 from minicaffe.solver.settings import snapshot_prefix
-
-if TYPE_CHECKING:
-    from minicaffe.solver.solver import Solver
+from minicaffe.solver.update import Updater
 
 logger = logging.getLogger(__name__)
 
 _START_OVER = "To start a new run from its weights, give the caffemodel to -weights."
 
 
-def paths(solver: "Solver", iteration: int) -> tuple[Path, Path]:
+class Resumable(Protocol):
+    """The parts of a solver that a snapshot is made from, and restored into."""
+
+    param: pb.SolverParameter
+    source: Path | None
+    context: Context
+    net: Net
+    test_nets: list[Net]
+    updater: Updater
+    losses: Losses
+    iter: int
+
+
+def paths(solver: Resumable, iteration: int) -> tuple[Path, Path]:
     """The weights and the state of a snapshot."""
     stem = f"{snapshot_prefix(solver.param, solver.source)}_iter_{iteration}"
     suffix = ".h5" if solver.param.snapshot_format == pb.SolverParameter.HDF5 else ""
     return Path(f"{stem}.caffemodel{suffix}"), Path(f"{stem}.solverstate{suffix}")
 
 
-def prepare(solver: "Solver") -> None:
+def prepare(solver: Resumable) -> None:
     """Find out now, and not after the work is done, whether snapshots can be written."""
     if "\0" in solver.param.snapshot_prefix:
         raise SolverError("snapshot_prefix holds a NUL character")
@@ -49,7 +63,7 @@ def prepare(solver: "Solver") -> None:
         raise FileError(f"Cannot use this snapshot_prefix: {error}") from None
 
 
-def save(solver: "Solver", workers: list[streams.Streams]) -> Path:
+def save(solver: Resumable, workers: list[streams.Streams]) -> Path:
     """Write a snapshot, on the first worker, and return the path of its weights.
 
     Two files cannot be replaced at one stroke. So over an older pair, the new weights wait under
@@ -120,8 +134,8 @@ def _outline(net: Net) -> list[str]:
     return lines[::-1]
 
 
-def _extras(solver: "Solver", workers: list[streams.Streams], checksum: bytes) -> dict[str, Any]:
-    extras = {
+def _extras(solver: Resumable, workers: list[streams.Streams], checksum: bytes) -> Extras:
+    extras: Extras = {
         "type": solver.param.type.encode(),
         "net": "\n".join(_outline(solver.net)).encode(),
         "weights": checksum,
@@ -138,7 +152,7 @@ def _text(state: State, name: str) -> str | None:
     return files.decode(value) if isinstance(value, bytes) else None
 
 
-def restore(solver: "Solver", path: Path) -> None:
+def restore(solver: Resumable, path: Path) -> None:
     """Check that a state belongs to this solver, and then load it and its weights."""
     state, context = read_state(path), solver.context
     if problem := _misfit(solver, state):
@@ -148,10 +162,10 @@ def restore(solver: "Solver", path: Path) -> None:
         blob.data = array.reshape(blob.shape)
     solver.updater.note_history()
     solver.iter, solver.updater.drops = state.iter, state.current_step
-    solver.losses.restart(np.zeros(0) if not state.extras else state.extras["losses"])
+    solver.losses.restart(np.asarray(state.extras.get("losses", ())))
     workers = _text(state, "workers")
     if workers == str(context.world):
-        entries = ((name.partition(":"), array) for name, array in state.extras.items())
+        entries = ((name.partition(":"), np.asarray(array)) for name, array in state.extras.items())
         mine = {name: array for (rank, _, name), array in entries if rank == str(context.rank)}
         streams.restore(context.random, [solver.net, *solver.test_nets], mine)
     elif context.rank == 0:
@@ -161,7 +175,7 @@ def restore(solver: "Solver", path: Path) -> None:
         logger.info("Resuming from %s at iteration %d", path, state.iter)
 
 
-def _misfit(solver: "Solver", state: State) -> str | None:
+def _misfit(solver: Resumable, state: State) -> str | None:
     kind, history = solver.param.type, solver.updater.history
     if state.extras:
         losses = state.extras.get("losses")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from minicaffe import runtime
 from minicaffe.errors import NumericError, SolverError
@@ -16,14 +16,14 @@ from minicaffe.layers.base import Context
 from minicaffe.net import Net
 from minicaffe.ops import Slot
 from minicaffe.program import Pass
-from minicaffe.schema import Message, source_path
+from minicaffe.schema import SolverSource, pb, source_path
 from minicaffe.solver import report, settings, snapshots, streams
 from minicaffe.solver.diagnosis import diagnose
 from minicaffe.solver.load import read_settings, weight_files
 from minicaffe.solver.losses import Losses
 from minicaffe.solver.parallel import Workers
 from minicaffe.solver.rates import rate_at
-from minicaffe.solver.report import routine
+from minicaffe.solver.report import progress_logger
 from minicaffe.solver.schedule import Callback, iteration
 from minicaffe.solver.update import BrokenUpdate, Updater
 
@@ -53,7 +53,7 @@ class Solver:
 
     def __init__(
         self,
-        solver_file: Any,
+        solver_file: SolverSource,
         *,
         context: Context | None = None,
         edit: settings.Edit | None = None,
@@ -152,8 +152,8 @@ class Solver:
         if param.snapshot_after_train and leader:
             snapshots.prepare(self)
         if leader:
-            routine.info("Solving %s", self.net.name)
-            routine.info("Learning Rate Policy: %s", param.lr_policy)
+            progress_logger.info("Solving %s", self.net.name)
+            progress_logger.info("Learning Rate Policy: %s", param.lr_policy)
         self.step(param.max_iter - self.iter)
         stopped = self.stop_requested
         if (stopped or param.snapshot_after_train) and not self._just_saved():
@@ -174,7 +174,7 @@ class Solver:
                 self.losses.add_batch(1.0)
                 self.losses.store()
             self.losses.advance()
-            routine.info("Iteration %d, loss = %g", self.iter, self.smoothed_loss)
+            progress_logger.info("Iteration %d, loss = %g", self.iter, self.smoothed_loss)
         if self.param.test_interval and self.iter % self.param.test_interval == 0:
             self.test_all()
 
@@ -254,17 +254,17 @@ class Solver:
         self.iter += 1
 
     def _display(self) -> None:
-        if not routine.isEnabledFor(logging.INFO):
+        if not progress_logger.isEnabledFor(logging.INFO):
             return
         loss = self.smoothed_loss
         (then, first), now = self._displayed, time.perf_counter()
         self._displayed = now, self.iter
-        routine.info(
+        progress_logger.info(
             "Iteration %d (%g iter/s, %gs/%d iters), loss = %g",
             *(self.iter, (self.iter - first) / (now - then), now - then, self.param.display, loss),
         )
-        report.log_outputs(routine, "Train", self.net, report.outputs(self.net))
-        routine.info("Iteration %d, lr = %g", self.iter, self.last_rate)
+        report.log_outputs(progress_logger, "Train", self.net, report.outputs(self.net))
+        progress_logger.info("Iteration %d, lr = %g", self.iter, self.last_rate)
 
     def test_all(self) -> None:
         """Run each test net for its `test_iter` batches, and log the mean outputs."""
@@ -319,7 +319,7 @@ class Solver:
         return NumericError(f"Stopped at iteration {self.iter}: {found}.\n{cause}\n{kept}.")
 
 
-def _display_due(param: Message, iteration: Slot) -> bool:
+def _display_due(param: pb.SolverParameter, iteration: Slot) -> bool:
     return bool(param.display) and iteration.value % param.display == 0
 
 
@@ -350,8 +350,16 @@ class AdamSolver(SGDSolver):
 _CLASSES = {kind.type: kind for kind in SGDSolver.__subclasses__()}
 
 
-def get_solver(solver_file: Any, **options: Any) -> Solver:
-    """The solver of the type that the file names. `options` are those of `Solver`."""
-    param = read_settings(solver_file)
-    options.setdefault("source", source_path(solver_file))
-    return _CLASSES.get(param.type, SGDSolver if param.type == "SGD" else Solver)(param, **options)
+def get_solver(
+    solver_file: SolverSource,
+    *,
+    context: Context | None = None,
+    edit: settings.Edit | None = None,
+    source: Path | None = None,
+    workers: Workers | None = None,
+    fused: bool = True,
+) -> Solver:
+    """The solver of the type that the file names. The arguments are those of `Solver`."""
+    param, source = read_settings(solver_file), source or source_path(solver_file)
+    kind = _CLASSES.get(param.type, SGDSolver if param.type == "SGD" else Solver)
+    return kind(param, context=context, edit=edit, source=source, workers=workers, fused=fused)

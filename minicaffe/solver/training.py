@@ -13,7 +13,7 @@ from minicaffe.net import weights as stored
 from minicaffe.net.definition import read_definition
 from minicaffe.net.rewrite import feed_from
 from minicaffe.progress import Progress, unwatched
-from minicaffe.schema import Message, is_solver, pb, set_field, source_path
+from minicaffe.schema import is_solver, pb, set_field, source_path
 from minicaffe.solver import scoring
 from minicaffe.solver.feeding import Records, lacks_data, sample_tops
 from minicaffe.solver.load import TRAIN_NET_FIELDS, net_sources, read_settings
@@ -98,7 +98,7 @@ class Training:
                 found.append((precision, self._records[index + 1]))
         return found
 
-    def _read(self, path: Path) -> tuple[Message, Path]:
+    def _read(self, path: Path) -> tuple[pb.SolverParameter, Path]:
         if is_solver(path):
             return read_settings(path), path
         beside = path.with_name(f"{path.stem}_solver.prototxt")
@@ -112,7 +112,7 @@ class Training:
         setattr(param, "train_net" if alone else "net", str(path))
         return param, beside
 
-    def _defaults(self, net: Path, missing: Path) -> Message:
+    def _defaults(self, net: Path, missing: Path) -> pb.SolverParameter:
         layers = read_definition(net).layer
         param = pb.SolverParameter(net=str(net), snapshot_prefix=net.stem)
         for assignment in DEFAULTS:
@@ -149,12 +149,12 @@ class Training:
         parts = (text.partition("=") for text in self._options.assignments)
         return {name.strip(): value.strip() for name, _, value in parts}.get(field)
 
-    def _add_test(self, param: Message) -> None:
+    def _add_test(self, param: pb.SolverParameter) -> None:
         param.test_iter.append(1)
         param.test_initialization = False
         self._fit_test_iter = True
 
-    def _feed(self, definition: Message) -> None:
+    def _feed(self, definition: pb.NetParameter) -> None:
         """Point the next net at its data. The solver builds them in the order of `net_sources`."""
         options, index = self._options, len(self._records)
         source = source_path(net_sources(self.param, self.source)[index]) or self.source

@@ -8,7 +8,7 @@ from minicaffe.errors import NumericError
 from minicaffe.net import Net
 from minicaffe.ops import Operand, Slot
 from minicaffe.ops.formula import Formula, Term, Terms, not_finite, results_of, sign, sqrt, where
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 from minicaffe.solver.rates import rate_at
 from minicaffe.solver.rules import RULES
 
@@ -56,7 +56,7 @@ class Updater:
         program_key: whatever decides which operations `apply` submits.
     """
 
-    def __init__(self, net: Net, param: Message) -> None:
+    def __init__(self, net: Net, param: pb.SolverParameter) -> None:
         self.net, self.param, self.rule = net, param, RULES[param.type]
         self.drops, self.last_rate = 0, 0.0
         device = net.context.device

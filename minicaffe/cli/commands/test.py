@@ -21,10 +21,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from minicaffe.solver.evaluation import evaluate
-    from minicaffe.solver.report import routine
+    from minicaffe.solver.report import progress_logger
 
     flags.use_device(args)
-    with output.hiding(routine.name), output.tracking("Testing") as progress:
+    with output.hiding(progress_logger.name), output.tracking("Testing") as progress:
         found = evaluate(flags.model(args), args.data, args.iterations, progress)
     if found.precision:
         output.print_precision(found.precision, found.records)

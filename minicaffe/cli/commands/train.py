@@ -110,7 +110,7 @@ def _handling_signals(solver: "Solver | Workers", effects: dict[str, str]) -> It
 
 @contextmanager
 def _showing_progress(solver: "Solver", leader: bool) -> Iterator[None]:
-    from minicaffe.solver.report import routine
+    from minicaffe.solver.report import progress_logger
 
     if not (leader and output.on_terminal()):
         yield
@@ -125,7 +125,7 @@ def _showing_progress(solver: "Solver", leader: bool) -> Iterator[None]:
             shown, due = solver.iter, time.monotonic() + _REDRAW_SECONDS
 
     with (
-        output.hiding(routine.name),
+        output.hiding(progress_logger.name),
         output.progress("Training", solver.param.max_iter, solver.iter) as advance,
     ):
         solver.after_step.append(show)

@@ -1,17 +1,16 @@
 """Dropout."""
 
-from typing import Any
-
 import numpy as np
 
 from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
-from minicaffe.ops.formula import multiply
+from minicaffe.ops.formula import Term, multiply
+from minicaffe.schema import pb
 
 
-def _masked(x: Any, mask: Any, scale: Any) -> Any:
+def _masked(x: Term, mask: Term, scale: Term) -> Term:
     return x * mask * scale
 
 
@@ -27,6 +26,7 @@ class Dropout(OpsLayer):
     in_place = True
     backward_reads = Reads.NOTHING
     param_blocks = ("dropout_param",)
+    settings: pb.DropoutParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

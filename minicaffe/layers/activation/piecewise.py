@@ -1,13 +1,12 @@
 """Piecewise linear activations: AbsVal, Clip, ReLU6 and Threshold."""
 
-from typing import Any
-
 from minicaffe.layers.base import Blobs, Reads, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Operand
-from minicaffe.ops.formula import maximum, minimum, sign, where
+from minicaffe.ops.formula import Term, maximum, minimum, sign, where
+from minicaffe.schema import pb
 
 
 @register_layer("AbsVal")
@@ -17,11 +16,11 @@ class AbsVal(Pointwise):
     backward_reads = Reads.BOTTOM
 
     @staticmethod
-    def formula(x: Any) -> Any:
+    def formula(x: Term) -> Term:
         return abs(x)
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term) -> Term:
         return dy * sign(x)
 
 
@@ -31,6 +30,7 @@ class Clip(Pointwise):
 
     backward_reads = Reads.BOTTOM
     param_blocks = ("clip_param",)
+    settings: pb.ClipParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
@@ -43,11 +43,11 @@ class Clip(Pointwise):
         return self.settings.min, self.settings.max
 
     @staticmethod
-    def formula(x: Any, low: Any, high: Any) -> Any:
+    def formula(x: Term, low: Term, high: Term) -> Term:
         return minimum(maximum(x, low), high)
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, low: Any, high: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, low: Term, high: Term) -> Term:
         return where((x >= low) & (x <= high), dy, 0)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
@@ -59,6 +59,7 @@ class ReLU6(Pointwise):
     """A ReLU with `negative_slope`, capped at 6."""
 
     param_blocks = ("relu6_param",)
+    settings: pb.ReLU6Parameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.slope: float = self.settings.negative_slope
@@ -68,11 +69,11 @@ class ReLU6(Pointwise):
         return (self.slope,)
 
     @staticmethod
-    def formula(x: Any, slope: Any) -> Any:
+    def formula(x: Term, slope: Term) -> Term:
         return minimum(maximum(x, 0) + slope * minimum(x, 0), 6)
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, slope: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, slope: Term) -> Term:
         return where(y < 6, where(x > 0, dy, dy * slope), 0)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
@@ -86,15 +87,16 @@ class Threshold(Pointwise):
     """y = 1 where x > `threshold` (0), and 0 elsewhere. Its gradient is 0."""
 
     param_blocks = ("threshold_param",)
+    settings: pb.ThresholdParameter
     backward_reads = Reads.NOTHING
 
     def operands(self, bottom: Blobs) -> tuple[Operand, ...]:
         return (self.settings.threshold,)
 
     @staticmethod
-    def formula(x: Any, threshold: Any) -> Any:
+    def formula(x: Term, threshold: Term) -> Term:
         return where(x > threshold, 1, 0)
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, threshold: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, threshold: Term) -> Term:
         return 0 * dy

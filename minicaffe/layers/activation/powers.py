@@ -1,13 +1,14 @@
 """Exp, Log and Power, each a function of u = shift + scale·x."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 from minicaffe.layers.base import Blobs, Reads, require
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Operand
-from minicaffe.ops.formula import exp, log, power, sqrt, where
+from minicaffe.ops.formula import Formula, Term, exp, log, power, sqrt, where
+from minicaffe.schema import pb
 
 
 def _log_of(base: float) -> float:
@@ -27,6 +28,7 @@ class Exp(_OfAffine):
     """y = base^(shift + scale·x). The default base, −1, stands for e."""
 
     param_blocks = ("exp_param",)
+    settings: pb.ExpParameter
     backward_reads = Reads.TOP
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -34,11 +36,11 @@ class Exp(_OfAffine):
         self.constants = (self.settings.scale * rate, self.settings.shift * rate)
 
     @staticmethod
-    def formula(x: Any, scale: Any, shift: Any) -> Any:
+    def formula(x: Term, scale: Term, shift: Term) -> Term:
         return exp(x * scale + shift)
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, scale: Any, shift: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, scale: Term, shift: Term) -> Term:
         return dy * y * scale
 
 
@@ -48,6 +50,7 @@ class Log(_OfAffine):
 
     backward_reads = Reads.BOTTOM
     param_blocks = ("log_param",)
+    settings: pb.LogParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         rate = _log_of(self.settings.base)
@@ -55,21 +58,23 @@ class Log(_OfAffine):
         self.constants = (self.settings.scale, self.settings.shift, 1 / rate)
 
     @staticmethod
-    def formula(x: Any, scale: Any, shift: Any, factor: Any) -> Any:
+    def formula(x: Term, scale: Term, shift: Term, factor: Term) -> Term:
         return log(x * scale + shift) * factor
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, scale: Any, shift: Any, factor: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, scale: Term, shift: Term, factor: Term) -> Term:
         return dy * (scale * factor) / (x * scale + shift)
 
 
-def _power_formulas(raised: Any, slope: Any) -> tuple[Any, Any]:
+def _power_formulas(
+    raised: Callable[[Term, Term], Term], slope: Callable[[Term, Term], Term | float]
+) -> tuple[Formula, Formula]:
     """Power's formula and gradient, from u^power and its derivative."""
 
-    def formula(x: Any, scale: Any, shift: Any, power: Any) -> Any:
+    def formula(x: Term, scale: Term, shift: Term, power: Term) -> Term:
         return raised(x * scale + shift, power)
 
-    def gradient(dy: Any, x: Any, y: Any, scale: Any, shift: Any, power: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, scale: Term, shift: Term, power: Term) -> Term:
         return where(scale * power == 0, 0, dy * scale * slope(x * scale + shift, power))
 
     return formula, gradient
@@ -91,6 +96,7 @@ class Power(_OfAffine):
     """y = (shift + scale·x)^power. The defaults make it a copy."""
 
     param_blocks = ("power_param",)
+    settings: pb.PowerParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

@@ -1,17 +1,15 @@
 """ReLU and PReLU."""
 
-from typing import Any
-
 from minicaffe.layers.base import Blobs, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array, Operand
-from minicaffe.ops.formula import maximum, minimum, rectified, where
+from minicaffe.ops.formula import Term, Terms, maximum, minimum, rectified, where
 from minicaffe.schema import pb
 
 
-def _leaky(x: Any, slope: Any) -> Any:
+def _leaky(x: Term, slope: Term) -> Term:
     return maximum(x, 0) + slope * minimum(x, 0)
 
 
@@ -20,6 +18,7 @@ class ReLU(Pointwise):
     """y = x where x > 0, and negative_slope·x elsewhere."""
 
     param_blocks = ("relu_param",)
+    settings: pb.ReLUParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.slope: float = self.settings.negative_slope
@@ -30,7 +29,7 @@ class ReLU(Pointwise):
         return (self.slope,) if self.slope else ()
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, *slope: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, *slope: Term) -> Term:
         return where(x > 0, dy, dy * (slope[0] if slope else 0))
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
@@ -45,6 +44,7 @@ class PReLU(Pointwise):
 
     backward_reads = Reads.BOTTOM
     param_blocks = ("prelu_param",)
+    settings: pb.PReLUParameter
     formula = staticmethod(_leaky)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -70,7 +70,7 @@ class PReLU(Pointwise):
         return [self.blobs[0].grad.reshape(self.lined_up) if learns else None]
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, slope: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, slope: Term) -> Terms:
         return where(x > 0, dy, dy * slope), dy * minimum(x, 0)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:

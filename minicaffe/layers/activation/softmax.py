@@ -1,25 +1,25 @@
 """Softmax, and its arithmetic for the losses that include one."""
 
 from math import inf
-from typing import Any
 
 from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array, Ops
-from minicaffe.ops.formula import exp, identity, multiply
+from minicaffe.ops.formula import Term, Terms, exp, identity, multiply
+from minicaffe.schema import pb
 
 
-def _exponential(x: Any, peak: Any) -> Any:
+def _exponential(x: Term, peak: Term) -> Terms:
     value = exp(x - peak)
     return value, value
 
 
-def _quotient(value: Any, total: Any) -> Any:
+def _quotient(value: Term, total: Term) -> Term:
     return value / total
 
 
-def _gradient(dy: Any, y: Any, along: Any, *earlier: Any) -> Any:
+def _gradient(dy: Term, y: Term, along: Term, *earlier: Term) -> Term:
     return sum(earlier, y * (dy - along))
 
 
@@ -60,6 +60,7 @@ class Softmax(OpsLayer):
     in_place = True
     backward_reads = Reads.TOP
     param_blocks = ("softmax_param",)
+    settings: pb.SoftmaxParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self.softmax = Exponentials(self.ops, bottom[0].around(self.settings.axis))

@@ -1,14 +1,12 @@
 """Axpy: the gated residual sum of squeeze-and-excitation nets."""
 
-from typing import Any
-
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import multiply
+from minicaffe.ops.formula import Term, multiply
 
 
-def _axpy(a: Any, x: Any, y: Any) -> Any:
+def _axpy(a: Term, x: Term, y: Term) -> Term:
     return a * x + y
 
 

@@ -1,26 +1,26 @@
 """Eltwise: the sum, product or maximum of several blobs."""
 
+from collections.abc import Sequence
 from functools import cache, reduce
-from math import prod
-from typing import Any
 
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import Formula, maximum, where
+from minicaffe.ops import Operand
+from minicaffe.ops.formula import Formula, Term, Terms, maximum, multiply, where
 from minicaffe.schema import pb
 
 PROD, SUM, MAX = pb.EltwiseParameter.PROD, pb.EltwiseParameter.SUM, pb.EltwiseParameter.MAX
 
 
-def _combine(operation: int, values: Any, coeffs: Any) -> Any:
+def _combine(operation: int, values: Terms, coeffs: Terms) -> Term:
     if operation == SUM:
         terms = [x * coeff for x, coeff in zip(values, coeffs, strict=True)]
         return sum(terms[1:], terms[0])
-    return prod(values[1:], start=values[0]) if operation == PROD else reduce(maximum, values)
+    return reduce(multiply if operation == PROD else maximum, values)
 
 
-def _winner(values: Any) -> Any:
+def _winner(values: Terms) -> Term:
     """The index of the maximum. A tie goes to the second of the first two, else to the earlier."""
     index, best = where(values[0] > values[1], 0, 1), maximum(values[0], values[1])
     for later, x in enumerate(values[2:], 2):
@@ -30,7 +30,7 @@ def _winner(values: Any) -> Any:
 
 @cache
 def _forward(operation: int, count: int, with_winner: bool = False) -> Formula:
-    def formula(*operands: Any) -> Any:
+    def formula(*operands: Term) -> Term | Terms:
         y = _combine(operation, operands[:count], operands[count:])
         return (y, _winner(operands)) if with_winner else y
 
@@ -41,11 +41,11 @@ def _forward(operation: int, count: int, with_winner: bool = False) -> Formula:
 def _backward(operation: int, wanted: tuple[int, ...]) -> Formula:
     """The operands are a sum's coefficients, a product's bottoms, or a maximum's winner."""
 
-    def formula(dy: Any, *operands: Any) -> Any:
+    def formula(dy: Term, *operands: Term) -> Terms:
         if operation == SUM:
             return tuple(dy * operands[i] for i in wanted)
         if operation == PROD:
-            return tuple(prod(operands[:i] + operands[i + 1 :], start=dy) for i in wanted)
+            return tuple(reduce(multiply, operands[:i] + operands[i + 1 :], dy) for i in wanted)
         return tuple(where(operands[0] == i, dy, 0) for i in wanted)
 
     return formula
@@ -58,6 +58,7 @@ class Eltwise(OpsLayer):
     bottom_count = (2, 256)
     in_place = True
     param_blocks = ("eltwise_param",)
+    settings: pb.EltwiseParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.operation: int = self.settings.operation
@@ -89,7 +90,7 @@ class Eltwise(OpsLayer):
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if wanted := tuple(i for i, flag in enumerate(propagate_down) if flag):
             read = [self.winner] if self.operation == MAX else bottom
-            operands = self.coeffs or [blob.value for blob in read]
+            operands: Sequence[Operand] = self.coeffs or [blob.value for blob in read]
             diffs = tuple(bottom[i].grad for i in wanted)
             self.ops.map(_backward(self.operation, wanted), top[0].grad, *operands, out=diffs)
 

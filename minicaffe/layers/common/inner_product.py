@@ -7,6 +7,7 @@ from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import add, identity
+from minicaffe.schema import pb
 
 
 @register_layer("InnerProduct")
@@ -18,6 +19,7 @@ class InnerProduct(OpsLayer):
 
     backward_reads = Reads.BOTTOM
     param_blocks = ("inner_product_param",)
+    settings: pb.InnerProductParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

@@ -2,6 +2,7 @@
 
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, Role, require
 from minicaffe.layers.registry import register_layer
+from minicaffe.schema import pb
 
 
 @register_layer("Input")
@@ -13,6 +14,7 @@ class Input(OpsLayer):
     role = Role.INPUT
     backward_reads = Reads.NOTHING
     param_blocks = ("input_param",)
+    settings: pb.InputParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         shapes = self.settings.shape

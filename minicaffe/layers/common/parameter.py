@@ -4,6 +4,7 @@ from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import add
+from minicaffe.schema import pb
 
 
 @register_layer("Parameter")
@@ -16,6 +17,7 @@ class Parameter(OpsLayer):
     bottom_count = (0, 0)
     backward_reads = Reads.NOTHING
     param_blocks = ("parameter_param",)
+    settings: pb.ParameterParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.blobs.add_blob(*self.settings.shape.dim)

@@ -1,15 +1,12 @@
 """Split: one blob for several readers."""
 
-from typing import TYPE_CHECKING, Any
-
 from minicaffe.layers.base import Blobs, OpsLayer, Reads
+from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-
-if TYPE_CHECKING:
-    from minicaffe.layers.graph import Graph
+from minicaffe.ops.formula import Term
 
 
-def _total(first: Any, *others: Any) -> Any:
+def _total(first: Term, *others: Term) -> Term:
     return sum(others, first)
 
 
@@ -32,5 +29,5 @@ class Split(OpsLayer):
             for start in range(0, len(diffs), 4):  # so that few variants are ever compiled
                 self.ops.map(_total, *([dx] if start else []), *diffs[start : start + 4], out=dx)
 
-    def to_onnx(self, graph: "Graph", inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
+    def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         return inputs * len(top)

@@ -5,6 +5,7 @@ from minicaffe.data.database import Database
 from minicaffe.layers.data.image_source import ImageSource, Producer
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
+from minicaffe.schema import pb
 
 _INLINE_BYTES = 2**20  # A raw batch this small is read faster than a thread can hand it over.
 
@@ -17,6 +18,7 @@ class Data(ImageSource):
     """
 
     param_blocks = ("data_param", "transform_param")
+    settings: pb.DataParameter
     _database: Database | None = None
 
     @property

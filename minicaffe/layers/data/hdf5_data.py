@@ -13,6 +13,7 @@ from minicaffe.layers.base import require
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
+from minicaffe.schema import pb
 from minicaffe.system import memory_limit
 
 
@@ -22,6 +23,7 @@ class HDF5Data(Source):
     of those. A `transform_param`, which Caffe refuses here, applies to the first top."""
 
     param_blocks = ("hdf5_data_param", "transform_param")
+    settings: pb.HDF5DataParameter
     _rows: Rows | None = None
 
     @property

@@ -5,6 +5,7 @@ from pathlib import Path
 from minicaffe.data.hdf5_writer import GrowingFile
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.registry import register_layer
+from minicaffe.schema import pb
 
 
 @register_layer("HDF5Output")
@@ -17,6 +18,7 @@ class HDF5Output(OpsLayer):
     traced = False
     backward_reads = Reads.NOTHING
     param_blocks = ("hdf5_output_param",)
+    settings: pb.HDF5OutputParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         require(self.settings.file_name, "hdf5_output_param needs a file_name")

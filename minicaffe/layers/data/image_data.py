@@ -8,6 +8,7 @@ from minicaffe.data.streams import Order
 from minicaffe.layers.data.image_source import ImageSource, Producer
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
+from minicaffe.schema import pb
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +18,7 @@ class ImageData(ImageSource):
     """Each line has a file name and its labels. The labels are (N,), or (N, K) for K a line."""
 
     param_blocks = ("image_data_param", "transform_param")
+    settings: pb.ImageDataParameter
     _images: ListedImages | None = None
 
     @property

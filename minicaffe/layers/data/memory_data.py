@@ -2,15 +2,16 @@
 
 import logging
 from math import prod
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minicaffe.errors import NetError, format_shape
 from minicaffe.layers.base import TRAIN, Blobs, require
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
+from minicaffe.schema import pb
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ class MemoryData(Source):
 
     top_count = (2, 2)
     param_blocks = ("memory_data_param", "transform_param")
+    settings: pb.MemoryDataParameter  # type: ignore[assignment]  # it has no source
     _arrays: tuple[np.ndarray, ...] = ()
 
     @property
@@ -39,7 +41,7 @@ class MemoryData(Source):
             logger.warning(message, self.layer_param.name)
         return [self._shape, ()]
 
-    def set_arrays(self, data: Any, labels: Any) -> None:
+    def set_arrays(self, data: ArrayLike, labels: ArrayLike) -> None:
         """Start serving (N, C, H, W) data and N labels. N must be a multiple of the batch size."""
         data, labels = np.asarray(data), np.asarray(labels)
         for name, array in (("data", data), ("labels", labels)):

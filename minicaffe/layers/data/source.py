@@ -9,7 +9,11 @@ from minicaffe.data.transform import Transform
 from minicaffe.errors import FileError, NetError, SolverError
 from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, Role, require
 from minicaffe.ops import Shape
-from minicaffe.schema import read_blob
+from minicaffe.schema import pb, read_blob
+
+_FileSettings = (
+    pb.DataParameter | pb.HDF5DataParameter | pb.ImageDataParameter | pb.WindowDataParameter
+)
 
 
 class Source(OpsLayer):
@@ -25,6 +29,7 @@ class Source(OpsLayer):
     top_count: tuple[int, int | None] = (1, None)
     traced = False
     backward_reads = Reads.NOTHING
+    settings: _FileSettings
 
     shapes_are_guessed = False
     batch_size = 0

@@ -9,6 +9,7 @@ from minicaffe.layers.base import require
 from minicaffe.layers.data.image_source import ImageSource, Producer
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
+from minicaffe.schema import pb
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +21,7 @@ class WindowData(ImageSource):
 
     top_count = (2, 2)
     param_blocks = ("window_data_param", "transform_param")
+    settings: pb.WindowDataParameter
     obsolete = ("mean_file", "crop_size", "mirror")
 
     def open(self, tops: int) -> list[Shape]:

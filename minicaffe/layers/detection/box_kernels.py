@@ -1,7 +1,5 @@
 """Decoding boxes, and non-maximum suppression. All arithmetic is float32."""
 
-from typing import Any
-
 import numpy as np
 
 from minicaffe.host import host_kernel
@@ -18,7 +16,7 @@ def detect(
     priors: Array,
     variances: Array,
     code: int,
-    pixel: Any,
+    pixel: np.float32,
     bounds: Array,
     background: int,
     top_k: int,
@@ -66,7 +64,7 @@ def detect(
 
 
 @host_kernel
-def _candidates(scores: Array, threshold: Any, background: int) -> tuple[Array, Array]:
+def _candidates(scores: Array, threshold: np.float32, background: int) -> tuple[Array, Array]:
     """Each class's candidates as integers, greater for a higher score or an earlier prior."""
     count, classes = scores.shape
     keys, sizes = np.empty((classes, count), np.int64), np.zeros(classes, np.int64)
@@ -95,8 +93,14 @@ def _sink(heap: Array, at: int, size: int) -> None:
 
 @host_kernel
 def _decode(
-    offset: Array, prior: Array, variance: Array, axis: int, code: int, pixel: Any, bounds: Array
-) -> tuple[Any, Any]:
+    offset: Array,
+    prior: Array,
+    variance: Array,
+    axis: int,
+    code: int,
+    pixel: np.float32,
+    bounds: Array,
+) -> tuple[np.float32, np.float32]:
     """A box's two ends along x (axis 0) or y (axis 1)."""
     first, last = offset[axis] * variance[axis], offset[axis + 2] * variance[axis + 2]
     low, high, half = prior[axis], prior[axis + 2], np.float32(0.5)
@@ -113,7 +117,13 @@ def _decode(
 
 
 @host_kernel
-def _clashes(box: Any, accepted: Array, kept: int, pixel: Any, threshold: Any) -> bool:
+def _clashes(
+    box: tuple[np.float32, ...],
+    accepted: Array,
+    kept: int,
+    pixel: np.float32,
+    threshold: np.float32,
+) -> bool:
     """Whether the box overlaps an accepted one too much. With no early exit, it vectorises."""
     x1, y1, x2, y2, area = box
     clash = False

@@ -1,29 +1,27 @@
 """DetectionOutput in ONNX operators. There is no Loop or If, which not every runtime has."""
 
-from typing import Any
-
 import numpy as np
 
 from minicaffe.errors import ExportError
 from minicaffe.layers.graph import Graph
-from minicaffe.ops.formula import exp, maximum, minimum, multiply, where
-from minicaffe.schema import Message, pb
+from minicaffe.ops.formula import Term, Terms, exp, maximum, minimum, multiply, where
+from minicaffe.schema import pb
 
 _LOWEST = float(np.finfo(np.float32).min)
 _MOST_THRESHOLDS = 200
 
 
 # Each takes (x, y) pairs: the first and last two offsets, and the prior's two corners.
-def _corner(first: Any, last: Any, low: Any, high: Any, pixel: Any) -> Any:
+def _corner(first: Term, last: Term, low: Term, high: Term, pixel: Term) -> Terms:
     return low + first, high + last
 
 
-def _corner_size(first: Any, last: Any, low: Any, high: Any, pixel: Any) -> Any:
+def _corner_size(first: Term, last: Term, low: Term, high: Term, pixel: Term) -> Terms:
     size = high - low + pixel
     return low + first * size, high + last * size
 
 
-def _center_size(first: Any, last: Any, low: Any, high: Any, pixel: Any) -> Any:
+def _center_size(first: Term, last: Term, low: Term, high: Term, pixel: Term) -> Terms:
     size = high - low + pixel
     centre, half = low + size * 0.5 + first * size, exp(last) * size * 0.5
     return centre - half, centre + half
@@ -36,45 +34,47 @@ _DECODERS = {
 }
 
 
-def _far_corner(low: Any, high: Any, pixel: Any) -> Any:
+def _far_corner(low: Term, high: Term, pixel: Term) -> Term:
     """NonMaxSuppression would turn an inverted box round; here it has no area."""
     return where(high < low, low, high + pixel)
 
 
-def _above(score: Any, threshold: Any) -> Any:
+def _above(score: Term, threshold: Term) -> Term:
     return where(score > threshold, 1, 0)
 
 
-def _clear_of(alive: Any, overlap: Any, threshold: Any) -> Any:
+def _clear_of(alive: Term, overlap: Term, threshold: Term) -> Term:
     return where(overlap > threshold, 0, alive)
 
 
-def _take_first(clear: Any, seen: Any, alive: Any) -> Any:
+def _take_first(clear: Term, seen: Term, alive: Term) -> Terms:
     first = where(seen == 1, clear, 0)
     return first, where(seen > first, alive, 0)
 
 
-def _sides(low: Any, high: Any, other_low: Any, other_high: Any) -> Any:
+def _sides(low: Term, high: Term, other_low: Term, other_high: Term) -> Terms:
     shared = maximum(minimum(high, other_high) - maximum(low, other_low), 0)
     return shared, high - low, other_high - other_low
 
 
-def _worst_overlap(worst: Any, shared: Any, area: Any, other: Any) -> Any:
+def _worst_overlap(worst: Term, shared: Term, area: Term, other: Term) -> Term:
     return maximum(worst, where(shared > 0, shared / (area + other - shared), 0))
 
 
-def _by_area(alive: Any, area: Any) -> Any:
+def _by_area(alive: Term, area: Term) -> Terms:
     return where(area > 0, alive, 0), where(area > 0, 0, alive)
 
 
-def _ranked(kept: Any, score: Any) -> Any:
+def _ranked(kept: Term, score: Term) -> Term:
     return where(kept > 0, score, _LOWEST)
 
 
 class DetectionGraph:
     """N images, K priors, F foreground classes and the k best candidates of each class."""
 
-    def __init__(self, graph: Graph, settings: Message, top_k: int, threshold: float) -> None:
+    def __init__(
+        self, graph: Graph, settings: pb.DetectionOutputParameter, top_k: int, threshold: float
+    ) -> None:
         self.graph, self.settings, self.top_k, self.threshold = graph, settings, top_k, threshold
         self.pixel = float(not settings.normalized_bbox)
         everyone = np.arange(settings.num_classes)
@@ -131,7 +131,7 @@ class DetectionGraph:
             variance = graph.reshape(graph.slice(first, 1, 1, 2), 1, -1, 1, 4)
             offsets = graph.node("Mul", offsets, variance)
         pairs = (*self._halves(offsets, 3), *self._halves(prior, 3))
-        corners = graph.formula(_DECODERS[settings.code_type], *pairs, self.pixel)
+        corners = graph.multi_formula(_DECODERS[settings.code_type], *pairs, self.pixel)
         boxes = graph.node("Concat", *corners, axis=3)
         if settings.clip:
             bound = graph.node("Sub", graph.extent(inputs[3]), 1.0) if self.pixel else 1.0
@@ -159,7 +159,7 @@ class DetectionGraph:
 
         # A box with no area overlaps nothing, and runtimes disagree on its IoU of 0/0.
         area = graph.reduce("Prod", graph.node("Sub", high, low), [2], keep=False)
-        alive, flat = graph.formula(_by_area, alive, area)
+        alive, flat = graph.multi_formula(_by_area, alive, area)
         # Ranks stand in for scores, so that no runtime's own order of ties matters.
         rank = graph.node("Sub", graph.shape(scores, 1, 2), graph.count_up(scores, 1))
         rank = graph.reshape(graph.node("Mul", alive, graph.cast(rank)), 0, 1, -1)
@@ -172,17 +172,19 @@ class DetectionGraph:
         kept = graph.reshape(kept, graph.shape(scores))
         return graph.node("Sum", kept, flat, *early)
 
-    def _adapt(self, low: str, high: str, alive: str, thresholds: list) -> tuple[list[str], str]:
+    def _adapt(
+        self, low: str, high: str, alive: str, thresholds: list[np.float32]
+    ) -> tuple[list[str], str]:
         """Accept one box at each threshold but the last. Returns their marks, and what is left."""
         graph, early = self.graph, []
         worst = self._like(alive, 0.0)
         for threshold in thresholds[:-1]:
             clear = graph.formula(_clear_of, alive, worst, threshold)
             seen = graph.node("CumSum", clear, 1)
-            first, alive = graph.formula(_take_first, clear, seen, alive)
+            first, alive = graph.multi_formula(_take_first, clear, seen, alive)
             early.append(first)
             box = [graph.node("MatMul", graph.reshape(first, 0, 1, -1), x) for x in (low, high)]
-            sides = graph.formula(_sides, low, high, *box)
+            sides = graph.multi_formula(_sides, low, high, *box)
             areas = [graph.reduce("Prod", pair, [2], keep=False) for pair in sides]
             worst = graph.formula(_worst_overlap, worst, *areas)
         return early, graph.formula(_clear_of, alive, worst, thresholds[-1])

@@ -8,6 +8,7 @@ from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.detection.detection_graph import DetectionGraph
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
+from minicaffe.schema import pb
 
 
 @register_layer("DetectionOutput")
@@ -32,10 +33,9 @@ class DetectionOutput(OpsLayer):
     backward_reads = Reads.NOTHING
     traced = False  # its top's shape follows what it finds
     no_gradient_bottoms = (0, 1, 2, 3)
-    param_blocks = (
-        "detection_output_param",
-        "transform_param",
-    )  # SSD draws its preview with the second
+    # SSD draws its preview with the second.
+    param_blocks = ("detection_output_param", "transform_param")
+    settings: pb.DetectionOutputParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings, nms = self.settings, self.settings.nms_param

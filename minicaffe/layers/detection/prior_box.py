@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import sqrt
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,20 +10,22 @@ from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
-from minicaffe.schema import Message
+from minicaffe.ops.formula import Term
+from minicaffe.schema import pb
 
 Pair = tuple[float, float]
+T = TypeVar("T", Term, np.ndarray)
 
 
-def _cell(column: Any, is_x: Any, row: Any, is_y: Any) -> Any:
+def _cell(column: Term, is_x: Term, row: Term, is_y: Term) -> Term:
     return column * is_x + row * is_y
 
 
-def _corners(cell: Any, offset: Any, step: Any, reach: Any, image: Any) -> Any:
+def _corners(cell: T, offset: T, step: T, reach: T, image: T) -> T:
     return ((cell + offset) * step + reach) / image
 
 
-def _ratios(settings: Message) -> list[float]:
+def _ratios(settings: pb.PriorBoxParameter) -> list[float]:
     """The aspect ratios other than 1, each once."""
     ratios = [1.0]
     for ratio in settings.aspect_ratio:
@@ -33,7 +35,7 @@ def _ratios(settings: Message) -> list[float]:
     return ratios[1:]
 
 
-def box_sizes(settings: Message, whole: Callable[[float], float] = int) -> list[Pair]:
+def box_sizes(settings: pb.PriorBoxParameter, whole: Callable[[float], float] = int) -> list[Pair]:
     """The width and height of each of a cell's boxes. SSD truncates its sizes; OpenCV does not."""
     least, most = settings.min_size, settings.max_size
     require(
@@ -63,7 +65,7 @@ def box_sizes(settings: Message, whole: Callable[[float], float] = int) -> list[
     return sizes
 
 
-def _offsets(settings: Message) -> list[Pair]:
+def _offsets(settings: pb.PriorBoxParameter) -> list[Pair]:
     """The centres (x, y) within a cell, in steps."""
     if not (settings.offset_w or settings.offset_h):
         return [(settings.offset, settings.offset)]
@@ -72,7 +74,7 @@ def _offsets(settings: Message) -> list[Pair]:
     return list(zip(settings.offset_w, settings.offset_h, strict=True))
 
 
-def _per_corner(settings: Message, both: str, stem: str) -> np.ndarray | None:
+def _per_corner(settings: pb.PriorBoxParameter, both: str, stem: str) -> np.ndarray | None:
     """A setting given once, or as `_w` and `_h`, laid out as (x, y, x, y). None if absent."""
     names = [f"{stem}_w", f"{stem}_h"]
     if any(map(settings.HasField, names)):
@@ -105,6 +107,7 @@ class PriorBox(OpsLayer):
     backward_reads = Reads.NOTHING
     no_gradient_bottoms = (0, 1)
     param_blocks = ("prior_box_param",)
+    settings: pb.PriorBoxParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
@@ -134,7 +137,8 @@ class PriorBox(OpsLayer):
             )
         height, width = bottom[0].shape[2:]
         top[0].reshape(1, 2, height * width * self.reach.size)
-        self.boxes: Array = None  # laid out on first use, which a net built for its shapes skips
+        # They are laid out on first use, which a net built for its shapes skips.
+        self.boxes: Array | None = None
 
     def _lay_out(self, bottom: Blobs) -> np.ndarray:
         size, found = (np.array(b.shape[:1:-1] * 2, np.float32) for b in (bottom[0], bottom[-1]))

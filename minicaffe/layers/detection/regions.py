@@ -1,7 +1,6 @@
 """ROIPooling and PSROIPooling, which pool each region of interest into a grid of bins."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,8 @@ from minicaffe.errors import DataError
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import Formula, floor, maximum, minimum, trace, where
+from minicaffe.ops.formula import Formula, Term, Terms, floor, maximum, minimum, trace, where
+from minicaffe.schema import pb
 
 # The edges of bins are worked out by NumPy, a float32 operation at a time: a fused multiply-add
 # would move an edge that falls exactly between two pixels.
@@ -17,35 +17,35 @@ _NUMPY = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negativ
 _NUMPY |= {"lt": "less", "gt": "greater"}
 
 
-def _apply(op: str, *operands: Any) -> Any:
+def _apply(op: str, *operands: np.ndarray | float) -> np.ndarray:
     numbers = (np.float32(x) if isinstance(x, float) else x for x in operands)
     return getattr(np, _NUMPY.get(op, op))(*numbers)
 
 
-def _round(x: Any) -> Any:
+def _round(x: Term) -> Term:
     """Halves go away from zero."""
     whole = floor(abs(x))
     whole = where(abs(x) - whole < 0.5, whole, whole + 1)
     return where(x < 0, -whole, whole)
 
 
-def _cut(start: Any, stop: Any, length: Any) -> Any:
+def _cut(start: Term, stop: Term, length: Term) -> Terms:
     return tuple(minimum(maximum(edge, 0), length) for edge in (start, stop))
 
 
-def _roi_edges(low: Any, high: Any, i: Any, bins: Any, scale: Any, length: Any) -> Any:
+def _roi_edges(low: Term, high: Term, i: Term, bins: Term, scale: Term, length: Term) -> Terms:
     start = _round(low * scale)
     size = maximum(_round(high * scale) - start + 1, 1) / bins
     return _cut(start + floor(i * size), start - floor(-((i + 1) * size)), length)
 
 
-def _psroi_edges(low: Any, high: Any, i: Any, bins: Any, scale: Any, length: Any) -> Any:
+def _psroi_edges(low: Term, high: Term, i: Term, bins: Term, scale: Term, length: Term) -> Terms:
     start = _round(low) * scale
     size = maximum((_round(high) + 1) * scale - start, 0.1) / bins
     return _cut(floor(i * size + start), -floor(-((i + 1) * size + start)), length)
 
 
-def _mean(total: Any, area: Any) -> Any:
+def _mean(total: Term, area: Term) -> Term:
     return where(area > 0, total / maximum(area, 1), 0)
 
 
@@ -56,6 +56,7 @@ class _RegionPooling(OpsLayer):
     backward_reads = Reads.BOTTOM
     traced = False
     no_gradient_bottoms = (1,)
+    settings: pb.ROIPoolingParameter | pb.PSROIPoolingParameter
     edges: Formula
     """The first pixel of bin i along one axis, and the one after its last."""
     grid: tuple[int, int]
@@ -104,6 +105,7 @@ class ROIPooling(_RegionPooling):
     """
 
     param_blocks = ("roi_pooling_param",)
+    settings: pb.ROIPoolingParameter
     edges = staticmethod(_roi_edges)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -133,8 +135,12 @@ class ROIPooling(_RegionPooling):
                 max_in_bins_grad(top[0].diff, self.find_bins(bottom)[0], self.chosen, dx)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        rule = {"pooled_shape": list(self.grid), "spatial_scale": self.settings.spatial_scale}
-        return [graph.node("MaxRoiPool", inputs[0], graph.reshape(inputs[1], -1, 5), **rule)]
+        regions, scale = graph.reshape(inputs[1], -1, 5), self.settings.spatial_scale
+        return [
+            graph.node(
+                "MaxRoiPool", inputs[0], regions, pooled_shape=self.grid, spatial_scale=scale
+            )
+        ]
 
 
 @register_layer("PSROIPooling")
@@ -148,6 +154,7 @@ class PSROIPooling(_RegionPooling):
     """
 
     param_blocks = ("psroi_pooling_param",)
+    settings: pb.PSROIPoolingParameter
     edges = staticmethod(_psroi_edges)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -180,8 +187,8 @@ class PSROIPooling(_RegionPooling):
         image, x1, y1, x2, y2 = (graph.slice(regions, 1, i, i + 1) for i in range(5))
         k, scale, channels = self.grid[0], self.settings.spatial_scale, bottom[0].shape[1]
         height, width = (graph.cast(graph.shape(x, axis, axis + 1)) for axis in (2, 3))
-        rows = graph.formula(self.edges, y1, y2, np.arange(k)[:, None], k, scale, height)
-        columns = graph.formula(self.edges, x1, x2, np.arange(k), k, scale, width)
+        rows = graph.multi_formula(self.edges, y1, y2, np.arange(k)[:, None], k, scale, height)
+        columns = graph.multi_formula(self.edges, x1, x2, np.arange(k), k, scale, width)
         area = graph.node("Mul", *(graph.node("Sub", b, a) for a, b in (rows, columns)))
 
         table = graph.cast(graph.node("Pad", x, [0, 0, 1, 1, 0, 0, 0, 0]), np.float64)

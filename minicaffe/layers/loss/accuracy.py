@@ -1,31 +1,30 @@
 """Accuracy: the share of labels that are among the best scores."""
 
-from typing import Any
-
 from minicaffe.blob import Blob
 from minicaffe.layers.base import Blobs, Reads, Role, describe, require
 from minicaffe.layers.indices import bad_index
 from minicaffe.layers.loss.base import ClassLoss, ignored_label, pick_score
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import maximum, not_finite, where
+from minicaffe.ops.formula import Term, Terms, maximum, not_finite, where
+from minicaffe.schema import pb
 
 
-def _rank(x: Any, own: Any) -> Any:
+def _rank(x: Term, own: Term) -> Term:
     return where(x >= own, 1, 0)
 
 
-def _hits(rank: Any, own: Any, label: Any, top_k: Any, classes: Any, ignore: Any) -> Any:
+def _hits(rank: Term, own: Term, label: Term, top_k: Term, classes: Term, ignore: Term) -> Terms:
     valid = where(label == ignore, 0, 1)
     faults = not_finite(own) + valid * bad_index(label, classes)
     return where(rank <= top_k, valid, 0), valid, faults
 
 
-def _class_hits(rank: Any, label: Any, index: Any, top_k: Any, ignore: Any) -> Any:
+def _class_hits(rank: Term, label: Term, index: Term, top_k: Term, ignore: Term) -> Terms:
     member = where(label == ignore, 0, where(index == label, 1, 0))
     return where(rank <= top_k, member, 0), member
 
 
-def _rate(hits: Any, members: Any) -> Any:
+def _rate(hits: Term, members: Term) -> Term:
     return hits / maximum(members, 1)
 
 
@@ -42,6 +41,7 @@ class Accuracy(ClassLoss):
     role = Role.METRIC
     no_gradient_bottoms = (0, 1)
     param_blocks = ("accuracy_param",)
+    settings: pb.AccuracyParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.ignore, self.top_k = ignored_label(self.settings), float(self.settings.top_k)

@@ -1,7 +1,6 @@
 """What the losses share: the divisor, class labels, and the report of faulty values."""
 
 from math import nan, prod
-from typing import Any
 
 import numpy as np
 
@@ -9,28 +8,28 @@ from minicaffe.blob import Blob
 from minicaffe.errors import DataError, NetError, NumericError
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, Role, describe, require
 from minicaffe.layers.indices import first_bad_index, first_marked
-from minicaffe.ops import Array
-from minicaffe.ops.formula import maximum, where
-from minicaffe.schema import Message, pb
+from minicaffe.ops import Array, Operand
+from minicaffe.ops.formula import Term, Terms, maximum, where
+from minicaffe.schema import pb
 
 Modes = pb.LossParameter
 
 
-def ignored_label(settings: Message) -> float:
+def ignored_label(settings: pb.LossParameter | pb.AccuracyParameter) -> float:
     """A block's `ignore_label`, or NaN, which no label equals."""
     return float(settings.ignore_label) if settings.HasField("ignore_label") else nan
 
 
-def pick(value: Any, x: Any, label: Any, index: Any) -> Any:
+def pick(value: Term, x: Term, label: Term, index: Term) -> Term:
     """Summed over the classes: the label's `value`, or NaN if any score x is not finite."""
     return where(index == label, value, 0) + (x - x)
 
 
-def pick_score(x: Any, label: Any, index: Any) -> Any:
+def pick_score(x: Term, label: Term, index: Term) -> Term:
     return pick(x, x, label, index)
 
 
-def _divided(total: Any, divisor: Any) -> Any:
+def _divided(total: Term, divisor: Term) -> Terms:
     return total / maximum(divisor, 1), 1 / maximum(divisor, 1)
 
 
@@ -52,7 +51,7 @@ class Loss(OpsLayer):
         self.total, self.valid, self.faults, self.share = (
             self.tally[i : i + 1].reshape(()) for i in range(4)
         )
-        self.divisor: Any = float(bottom[0].shape[0])
+        self.divisor: Operand = float(bottom[0].shape[0])
         top[0].reshape()
 
     def normalize(self, default: int, samples: int, positions: int) -> None:

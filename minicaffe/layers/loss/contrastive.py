@@ -1,7 +1,5 @@
 """ContrastiveLoss, for siamese nets."""
 
-from typing import Any
-
 import numpy as np
 
 from minicaffe.layers.base import Blobs, Reads, describe, require
@@ -9,14 +7,15 @@ from minicaffe.layers.indices import first_marked
 from minicaffe.layers.loss.base import Loss
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
-from minicaffe.ops.formula import floor, maximum, not_finite, sqrt, subtract, where
+from minicaffe.ops.formula import Term, Terms, floor, maximum, not_finite, sqrt, subtract, where
+from minicaffe.schema import pb
 
 
-def _square(a: Any, b: Any) -> Any:
+def _square(a: Term, b: Term) -> Terms:
     return (a - b) * (a - b), not_finite(a) + not_finite(b)
 
 
-def _pair(square: Any, label: Any, margin: Any, legacy: Any) -> Any:
+def _pair(square: Term, label: Term, margin: Term, legacy: Term) -> Terms:
     """The factor of a − b in the gradient, the cost, and the count of faults."""
     gap = maximum(margin - where(legacy > 0, square, sqrt(square)), 0)
     # Caffe's 1e-4 keeps the gradient of an identical pair finite.
@@ -25,7 +24,7 @@ def _pair(square: Any, label: Any, margin: Any, legacy: Any) -> Any:
     return where(label == 0, -push, 1), 0.5 * cost, where(label - floor(label) == 0, 0, 1)
 
 
-def _gradient(difference: Any, direction: Any, factor: Any, weight: Any, share: Any) -> Any:
+def _gradient(difference: Term, direction: Term, factor: Term, weight: Term, share: Term) -> Term:
     return difference * (direction * factor * weight * share)
 
 
@@ -40,6 +39,7 @@ class ContrastiveLoss(Loss):
     backward_reads = Reads.NOTHING
     no_gradient_bottoms = (2,)
     param_blocks = ("contrastive_loss_param",)
+    settings: pb.ContrastiveLossParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)

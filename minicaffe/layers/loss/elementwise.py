@@ -1,6 +1,6 @@
 """Losses that compare two blobs value by value: cross-entropy, Euclidean and smooth L1."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,8 +8,11 @@ from minicaffe.layers.base import Blobs, Reads, require
 from minicaffe.layers.indices import first_marked
 from minicaffe.layers.loss.base import Loss, Modes, ignored_label
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops import Array
+from minicaffe.ops import Array, Operand
 from minicaffe.ops.formula import (
+    Formula,
+    Term,
+    Terms,
     exp,
     floor,
     log1p,
@@ -20,6 +23,7 @@ from minicaffe.ops.formula import (
     subtract,
     where,
 )
+from minicaffe.schema import pb
 
 SLACK = 1e-4  # how far rounding may carry a target outside [0, 1]
 
@@ -28,19 +32,19 @@ def _lined_up(bottom: Blobs) -> list[Array]:
     return [blob.value.reshape(bottom[0].shape) for blob in bottom]
 
 
-def _ignored(target: Any, ignore: Any) -> Any:
+def _ignored(target: Term, ignore: Term) -> Term:
     """Caffe compares the truncated target, so `ignore_label: 0` drops 0.7 as well."""
     return where(target < 0, -floor(-target), floor(target)) == ignore
 
 
-def _cross_entropy(x: Any, target: Any, ignore: Any) -> Any:
+def _cross_entropy(x: Term, target: Term, ignore: Term) -> Terms:
     ignored = _ignored(target, ignore)
     cost = maximum(x, 0) - x * target + log1p(exp(-abs(x)))
     usable = ignored | (abs(target - 0.5) <= 0.5 + SLACK)
     return where(ignored, 0, cost), where(ignored, 0, 1), not_finite(x) + where(usable, 0, 1)
 
 
-def _cross_entropy_gradient(x: Any, target: Any, ignore: Any, weight: Any, share: Any) -> Any:
+def _cross_entropy_gradient(x: Term, target: Term, ignore: Term, weight: Term, share: Term) -> Term:
     return where(_ignored(target, ignore), 0, (sigmoid(x) - target) * (weight * share))
 
 
@@ -52,6 +56,7 @@ class SigmoidCrossEntropyLoss(Loss):
     """
 
     param_blocks = ("loss_param",)
+    settings: pb.LossParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)
@@ -65,8 +70,8 @@ class SigmoidCrossEntropyLoss(Loss):
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
-            operands = (*_lined_up(bottom), self.ignore, top[0].grad, self.share)
-            self.ops.map(_cross_entropy_gradient, *operands, out=bottom[0].grad)
+            operands = (self.ignore, top[0].grad, self.share)
+            self.ops.map(_cross_entropy_gradient, *_lined_up(bottom), *operands, out=bottom[0].grad)
 
     def label_problem(self, bottom: Blobs) -> str | None:
         targets = bottom[1].read()
@@ -78,11 +83,11 @@ class SigmoidCrossEntropyLoss(Loss):
         )
 
 
-def _half_square(a: Any, b: Any) -> Any:
+def _half_square(a: Term, b: Term) -> Terms:
     return 0.5 * (a - b) * (a - b), not_finite(a) + not_finite(b)
 
 
-def _difference(d: Any, direction: Any, weight: Any, share: Any) -> Any:
+def _difference(d: Term, direction: Term, weight: Term, share: Term) -> Term:
     return d * (direction * weight * share)
 
 
@@ -92,8 +97,8 @@ class EuclideanLoss(Loss):
 
     no_gradient_bottoms: tuple[int, ...] = ()
     backward_reads = Reads.NOTHING
-    cost: Any = staticmethod(_half_square)
-    slope: Any = staticmethod(_difference)
+    cost: Formula = staticmethod(_half_square)
+    slope: Formula = staticmethod(_difference)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.difference = self.scratch_blob()
@@ -103,7 +108,7 @@ class EuclideanLoss(Loss):
         self.rows(bottom)
         self.difference.reshape(*bottom[0].shape)
 
-    def operands(self, bottom: Blobs) -> list[Any]:
+    def operands(self, bottom: Blobs) -> Sequence[Operand]:
         return _lined_up(bottom)
 
     def measure(self, bottom: Blobs, top: Blobs) -> None:
@@ -120,15 +125,15 @@ class EuclideanLoss(Loss):
                 self.ops.map(self.slope, *operands, out=blob.grad.reshape(bottom[0].shape))
 
 
-def _smooth(a: Any, b: Any, inner: Any, outer: Any, s: Any) -> Any:
+def _smooth(a: Term, b: Term, inner: Term, outer: Term, s: Term) -> Terms:
     d = inner * (a - b)
     cost = where(abs(d) < 1 / s, 0.5 * s * d * d, abs(d) - 0.5 / s)
     return outer * cost, not_finite(a) + not_finite(b) + not_finite(inner) + not_finite(outer)
 
 
 def _smooth_gradient(
-    d: Any, inner: Any, outer: Any, s: Any, direction: Any, weight: Any, share: Any
-) -> Any:
+    d: Term, inner: Term, outer: Term, s: Term, direction: Term, weight: Term, share: Term
+) -> Term:
     d = inner * d
     return where(abs(d) < 1 / s, s * d, sign(d)) * inner * outer * (direction * weight * share)
 
@@ -144,6 +149,7 @@ class SmoothL1Loss(EuclideanLoss):
     bottom_count = (2, 4)
     no_gradient_bottoms = (2, 3)
     param_blocks = ("smooth_l1_loss_param",)
+    settings: pb.SmoothL1LossParameter
     backward_reads = Reads.BOTTOM
     cost = staticmethod(_smooth)
     slope = staticmethod(_smooth_gradient)
@@ -152,5 +158,5 @@ class SmoothL1Loss(EuclideanLoss):
         require(abs(self.settings.sigma) > 0, "sigma cannot be 0")
         super().setup(bottom, top)
 
-    def operands(self, bottom: Blobs) -> list[Any]:
+    def operands(self, bottom: Blobs) -> Sequence[Operand]:
         return [*_lined_up(bottom), *[1.0] * (4 - len(bottom)), self.settings.sigma**2]

@@ -1,13 +1,12 @@
 """The three hinge losses. `hinge_loss_param.norm` makes their power p 1 (L1) or 2 (L2)."""
 
 import logging
-from typing import Any
 
 from minicaffe.layers.base import Blobs, Layer
 from minicaffe.layers.indices import bad_index
 from minicaffe.layers.loss.base import ClassLoss, Loss, ignored_label, pick_score
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import maximum, not_finite, where
+from minicaffe.ops.formula import Term, Terms, maximum, not_finite, where
 from minicaffe.schema import pb
 
 logger = logging.getLogger(__name__)
@@ -17,23 +16,23 @@ def _power(layer: Layer) -> float:
     return 2.0 if layer.layer_param.hinge_loss_param.norm == pb.HingeLossParameter.L2 else 1.0
 
 
-def _cost(margin: Any, power: Any) -> Any:
+def _cost(margin: Term, power: Term) -> Term:
     return maximum(margin, 0) * where(power == 2, margin, 1)
 
 
-def _slope(margin: Any, power: Any) -> Any:
+def _slope(margin: Term, power: Term) -> Term:
     """The derivative of `_cost`. It is 0 exactly on the margin."""
     return where(margin > 0, where(power == 2, 2 * margin, 1), 0)
 
 
-def _one_against_all(x: Any, label: Any, index: Any, power: Any, classes: Any) -> Any:
+def _one_against_all(x: Term, label: Term, index: Term, power: Term, classes: Term) -> Terms:
     y = where(index == label, 1, -1)
     return _cost(1 - y * x, power), not_finite(x) + bad_index(label, classes)
 
 
 def _one_against_all_gradient(
-    x: Any, label: Any, index: Any, power: Any, weight: Any, share: Any
-) -> Any:
+    x: Term, label: Term, index: Term, power: Term, weight: Term, share: Term
+) -> Term:
     y = where(index == label, 1, -1)
     return -y * _slope(1 - y * x, power) * (weight * share)
 
@@ -46,6 +45,7 @@ class HingeLoss(ClassLoss):
     """
 
     param_blocks = ("hinge_loss_param",)
+    settings: pb.HingeLossParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.power = _power(self)
@@ -61,14 +61,14 @@ class HingeLoss(ClassLoss):
             self.ops.map(_one_against_all_gradient, *operands, out=dx)
 
 
-def _multi_label(x: Any, label: Any, ignore: Any, power: Any) -> Any:
+def _multi_label(x: Term, label: Term, ignore: Term, power: Term) -> Terms:
     cost = _cost(1 - where(label > 0, x, -x), power)
     return where(label == ignore, 0, cost), not_finite(x) + not_finite(label)
 
 
 def _multi_label_gradient(
-    x: Any, label: Any, ignore: Any, power: Any, weight: Any, share: Any
-) -> Any:
+    x: Term, label: Term, ignore: Term, power: Term, weight: Term, share: Term
+) -> Term:
     y = where(label > 0, 1, -1)
     return where(label == ignore, 0, -y * _slope(1 - y * x, power) * (weight * share))
 
@@ -81,6 +81,7 @@ class HingeLossMultiLabel(Loss):
     """
 
     param_blocks = ("hinge_loss_param", "loss_param")
+    settings: pb.HingeLossParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.layer_param.loss_param
@@ -106,18 +107,18 @@ class HingeLossMultiLabel(Loss):
             self.ops.map(_multi_label_gradient, *operands, out=bottom[0].grad)
 
 
-def _margin(x: Any, label: Any, index: Any, own: Any) -> Any:
+def _margin(x: Term, label: Term, index: Term, own: Term) -> Term:
     return where(index == label, 0, x - own + 1)
 
 
-def _multiclass(x: Any, label: Any, index: Any, own: Any, power: Any, classes: Any) -> Any:
+def _multiclass(x: Term, label: Term, index: Term, own: Term, power: Term, classes: Term) -> Terms:
     margin = _margin(x, label, index, own)
     return _slope(margin, power), _cost(margin, power), not_finite(x) + bad_index(label, classes)
 
 
 def _multiclass_gradient(
-    x: Any, label: Any, index: Any, own: Any, pull: Any, power: Any, weight: Any, share: Any
-) -> Any:
+    x: Term, label: Term, index: Term, own: Term, pull: Term, power: Term, weight: Term, share: Term
+) -> Term:
     slope = _slope(_margin(x, label, index, own), power)
     return where(index == label, -pull, slope) * (weight * share)
 

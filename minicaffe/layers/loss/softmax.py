@@ -1,7 +1,5 @@
 """The losses on class probabilities: SoftmaxWithLoss, InfogainLoss, MultinomialLogisticLoss."""
 
-from typing import Any
-
 import numpy as np
 
 from minicaffe.blob import Blob
@@ -11,20 +9,22 @@ from minicaffe.layers.indices import bad_index
 from minicaffe.layers.loss.base import ClassLoss, Modes, ignored_label, pick, pick_score
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
-from minicaffe.ops.formula import exp, log, maximum, not_finite, where
-from minicaffe.schema import read_blob
+from minicaffe.ops.formula import Term, Terms, exp, log, maximum, not_finite, where
+from minicaffe.schema import pb, read_blob
 
 # Caffe raises probabilities to a floor before taking logarithms, which caps each cost.
 SOFTMAX_FLOOR = float(np.finfo(np.float32).tiny)
 LOGISTIC_FLOOR = 1e-20
 
 
-def _exponentials(x: Any, label: Any, index: Any, peak: Any) -> Any:
+def _exponentials(x: Term, label: Term, index: Term, peak: Term) -> Terms:
     value = exp(x - peak)
     return value, pick(value, x, label, index)
 
 
-def _log_cost(own: Any, total: Any, least: Any, label: Any, classes: Any, ignore: Any) -> Any:
+def _log_cost(
+    own: Term, total: Term, least: Term, label: Term, classes: Term, ignore: Term
+) -> Terms:
     """The cost, the count of valid labels and the count of faults, for one position."""
     ignored = label == ignore
     cost = where(ignored, 0, -log(maximum(own / total, least)))
@@ -32,14 +32,14 @@ def _log_cost(own: Any, total: Any, least: Any, label: Any, classes: Any, ignore
     return cost, where(ignored, 0, 1), faults
 
 
-def _kept_exponentials(x: Any, label: Any, index: Any, peak: Any) -> Any:
+def _kept_exponentials(x: Term, label: Term, index: Term, peak: Term) -> Terms:
     value, own = _exponentials(x, label, index, peak)
     return value, value, own
 
 
 def _softmax_gradient(
-    value: Any, label: Any, index: Any, total: Any, ignore: Any, weight: Any, share: Any
-) -> Any:
+    value: Term, label: Term, index: Term, total: Term, ignore: Term, weight: Term, share: Term
+) -> Term:
     error = value / total - where(index == label, 1, 0)
     return where(label == ignore, 0, error * (weight * share))
 
@@ -54,6 +54,7 @@ class SoftmaxWithLoss(ClassLoss):
 
     top_count = (1, 2)
     param_blocks: tuple[str, ...] = ("softmax_param", "loss_param")
+    settings: pb.SoftmaxParameter | pb.InfogainLossParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.ignore = ignored_label(self.layer_param.loss_param)
@@ -97,18 +98,18 @@ class SoftmaxWithLoss(ClassLoss):
                 self.softmax.backward(top[1].grad, top[1].value, dx, accumulate=True)
 
 
-def _information(p: Any, gain: Any, x: Any) -> Any:
+def _information(p: Term, gain: Term, x: Term) -> Terms:
     return gain, -gain * log(maximum(p, LOGISTIC_FLOOR)), not_finite(x) + not_finite(gain)
 
 
-def _counts(label: Any, classes: Any, ignore: Any) -> Any:
+def _counts(label: Term, classes: Term, ignore: Term) -> Terms:
     """The row of H to take, the count of valid labels and the count of faults."""
     ignored = label == ignore
     fault = where(ignored, 0, bad_index(label, classes))
     return where(ignored | (fault > 0), -1, label), where(ignored, 0, 1), fault
 
 
-def _information_gradient(p: Any, gain: Any, row_total: Any, weight: Any, share: Any) -> Any:
+def _information_gradient(p: Term, gain: Term, row_total: Term, weight: Term, share: Term) -> Term:
     return (p * row_total - gain) * (weight * share)
 
 
@@ -122,6 +123,7 @@ class InfogainLoss(SoftmaxWithLoss):
     bottom_count = (2, 3)
     no_gradient_bottoms = (1, 2)
     param_blocks = ("infogain_loss_param", "loss_param")
+    settings: pb.InfogainLossParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         super().setup(bottom, top)
@@ -171,7 +173,7 @@ class InfogainLoss(SoftmaxWithLoss):
         self.ops.map(_information_gradient, *operands, weight, self.share, out=dx)
 
 
-def _logistic_gradient(p: Any, label: Any, index: Any, weight: Any, share: Any) -> Any:
+def _logistic_gradient(p: Term, label: Term, index: Term, weight: Term, share: Term) -> Term:
     return where(index == label, -(weight * share) / maximum(p, LOGISTIC_FLOOR), 0)
 
 

@@ -26,6 +26,7 @@ class BatchNorm(Standardise):
     """
 
     param_blocks = ("batch_norm_param",)
+    settings: pb.BatchNormParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

@@ -1,19 +1,18 @@
 """BN, the name of two different batch normalisations: SegNet's and PSPNet's."""
 
-from typing import Any
-
 from minicaffe.layers.base import TEST, Blobs, Context, Layer, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.normalisation.standardise import Standardise, inverse_deviation
 from minicaffe.layers.registry import register_layer
-from minicaffe.schema import Message
+from minicaffe.ops.formula import Term
+from minicaffe.schema import pb
 
 _TWO_BLOB_FIELDS = ("bn_mode", "scale_filler", "shift_filler")
 _FOUR_BLOB_FIELDS = ("slope_filler", "bias_filler", "frozen", "momentum")
 
 
 @register_layer("BN")
-def choose_form(layer_param: Message, context: Context) -> Layer:
+def choose_form(layer_param: pb.LayerParameter, context: Context) -> Layer:
     """Tell the forms apart by their fields, or else by the tops and inline blobs.
 
     With no sign at all it is the four-blob form, since a two-blob deploy file names its
@@ -31,7 +30,7 @@ def choose_form(layer_param: Message, context: Context) -> Layer:
     return FourBlobBN(layer_param, context)
 
 
-def _blend(old: Any, new: Any, momentum: Any) -> Any:
+def _blend(old: Term, new: Term, momentum: Term) -> Term:
     return momentum * old + (1 - momentum) * new
 
 
@@ -39,9 +38,10 @@ class _BN(Standardise):
     """The first two blobs are the gain and the shift."""
 
     param_blocks = ("bn_param",)
+    settings: pb.BNParameter
     affine_blobs = (0, 1)
 
-    def add_blobs(self, bottom: Blobs, *fillers: Message) -> None:
+    def add_blobs(self, bottom: Blobs, *fillers: pb.FillerParameter | None) -> None:
         for filler in fillers:
             self.blobs.add_blob(1, bottom[0].around(1)[1], 1, 1, filler=filler)
 

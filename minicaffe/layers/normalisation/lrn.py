@@ -1,7 +1,5 @@
 """LRN: local response normalisation."""
 
-from typing import Any
-
 import numpy as np
 
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
@@ -9,27 +7,28 @@ from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_fit
 from minicaffe.ops import Window
-from minicaffe.ops.formula import exp, log, multiply, sqrt
+from minicaffe.ops.formula import Term, exp, log, multiply, sqrt
+from minicaffe.schema import pb
 
 
-def _normalise(x: Any, energy: Any, beta: Any) -> Any:
+def _normalise(x: Term, energy: Term, beta: Term) -> Term:
     return _divide_by_power(x, 1 + energy, beta)
 
 
-def _divide_by_power(x: Any, base: Any, beta: Any) -> Any:
+def _divide_by_power(x: Term, base: Term, beta: Term) -> Term:
     return x * exp(-beta * log(base))
 
 
-def _divide_by_three_quarters(x: Any, base: Any) -> Any:
+def _divide_by_three_quarters(x: Term, base: Term) -> Term:
     root = sqrt(base)
     return x / (root * sqrt(root))
 
 
-def _energy_gradient(dy: Any, x: Any, energy: Any, beta: Any) -> Any:
+def _energy_gradient(dy: Term, x: Term, energy: Term, beta: Term) -> Term:
     return -beta * dy * _normalise(x, energy, beta) / (1 + energy)
 
 
-def _gradient(dy: Any, x: Any, energy: Any, through_squares: Any, beta: Any) -> Any:
+def _gradient(dy: Term, x: Term, energy: Term, through_squares: Term, beta: Term) -> Term:
     return _normalise(dy, energy, beta) + 2 * x * through_squares
 
 
@@ -41,6 +40,7 @@ class LRN(OpsLayer):
     """
 
     param_blocks = ("lrn_param",)
+    settings: pb.LRNParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

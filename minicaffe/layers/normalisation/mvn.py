@@ -1,32 +1,33 @@
 """MVN: mean and variance normalisation within each sample."""
 
 from math import prod
-from typing import Any
 
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import identity, multiply, sqrt
+from minicaffe.ops import Array
+from minicaffe.ops.formula import Term, Terms, identity, multiply, sqrt
+from minicaffe.schema import pb
 
 
-def _centred(x: Any, total: Any, size: Any) -> Any:
+def _centred(x: Term, total: Term, size: Term) -> Term:
     return x - total / size
 
 
-def _centred_and_squared(x: Any, total: Any, size: Any) -> Any:
+def _centred_and_squared(x: Term, total: Term, size: Term) -> Terms:
     deviation = _centred(x, total, size)
     return deviation, deviation * deviation
 
 
-def _inverse(squares: Any, size: Any, eps: Any) -> Any:
+def _inverse(squares: Term, size: Term, eps: Term) -> Term:
     return 1 / (sqrt(squares / size) + eps)
 
 
-def _projections(dy: Any, y: Any) -> Any:
+def _projections(dy: Term, y: Term) -> Terms:
     return dy, dy * y
 
 
-def _gradient(dy: Any, y: Any, total: Any, along: Any, inverse: Any, share: Any) -> Any:
+def _gradient(dy: Term, y: Term, total: Term, along: Term, inverse: Term, share: Term) -> Term:
     return (dy - (total + y * along) * share) * inverse
 
 
@@ -41,6 +42,7 @@ class MVN(OpsLayer):
     in_place = True
     backward_reads = Reads.TOP
     param_blocks = ("mvn_param",)
+    settings: pb.MVNParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         require(self.settings.eps >= 0, f"eps is {self.settings.eps:g}; it cannot be negative")
@@ -56,7 +58,7 @@ class MVN(OpsLayer):
         if top[0] is not bottom[0]:
             top[0].reshape(*shape, *[1] * (4 - len(shape)))
 
-    def centre(self, x: Any, y: Any) -> None:
+    def centre(self, x: Array, y: Array) -> None:
         """Only subtract the mean, which is also its own backward."""
         self.ops.fill(self.sums)
         self.ops.map(identity, x, sums=self.sums[0])

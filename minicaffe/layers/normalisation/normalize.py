@@ -1,28 +1,26 @@
 """Normalize: SSD's L2 normalisation with a learned gain."""
 
-from typing import Any
-
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
-from minicaffe.ops.formula import sqrt
+from minicaffe.ops.formula import Term, sqrt
 from minicaffe.schema import pb
 
 
-def _square(x: Any) -> Any:
+def _square(x: Term) -> Term:
     return x * x
 
 
-def _inverse_norm(squares: Any, eps: Any) -> Any:
+def _inverse_norm(squares: Term, eps: Term) -> Term:
     return 1 / sqrt(squares + eps)
 
 
-def _product(a: Any, b: Any, c: Any) -> Any:
+def _product(a: Term, b: Term, c: Term) -> Term:
     return a * b * c
 
 
-def _gradient(dy: Any, x: Any, inverse: Any, gain: Any, along: Any) -> Any:
+def _gradient(dy: Term, x: Term, inverse: Term, gain: Term, along: Term) -> Term:
     return (dy * gain - (x * inverse) * (along * inverse)) * inverse
 
 
@@ -37,6 +35,7 @@ class Normalize(OpsLayer):
 
     backward_reads = Reads.BOTTOM
     param_blocks = ("norm_param",)
+    settings: pb.NormalizeParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings, channels = self.settings, bottom[0].around(1)[1]

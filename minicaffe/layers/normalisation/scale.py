@@ -1,7 +1,5 @@
 """Scale and Bias: multiply by, or add, a smaller blob."""
 
-from typing import Any
-
 from minicaffe.blob import Blob
 from minicaffe.errors import format_shape
 from minicaffe.layers.base import Blobs, Reads, describe, require
@@ -9,7 +7,7 @@ from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array, Operand, Shape
-from minicaffe.ops.formula import add
+from minicaffe.ops.formula import Term, Terms, add
 from minicaffe.schema import pb
 
 
@@ -17,6 +15,7 @@ class _Broadcast(Pointwise):
     """The operand is learned, or is a second bottom. It lines up from `axis`, not from the end."""
 
     bottom_count = (1, 2)
+    settings: pb.ScaleParameter | pb.BiasParameter
 
     def _operand_shape(self, bottom: Blobs) -> Shape:
         if len(bottom) > 1:
@@ -59,11 +58,11 @@ class _Broadcast(Pointwise):
         return [blob.grad.reshape(self.lined_up) if flag else None for blob, flag in pairs]
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        x, operands = inputs[0], list(self.operands(bottom))
+        operands: list[str | Operand] = list(self.operands(bottom))
         if len(bottom) > 1:
             added = list(range(len(bottom[1].shape), len(self.lined_up)))
             operands[0] = graph.node("Unsqueeze", inputs[1], added) if added else inputs[1]
-        return [graph.formula(self.formula, x, *operands)]
+        return [graph.formula(self.formula, inputs[0], *operands)]
 
 
 @register_layer("Scale")
@@ -71,6 +70,7 @@ class Scale(_Broadcast):
     """y = x·gain, plus a learned bias if `bias_term` is set. A learned gain starts at 1."""
 
     param_blocks = ("scale_param",)
+    settings: pb.ScaleParameter
 
     @property
     def backward_reads(self) -> Reads:  # type: ignore[override]
@@ -87,11 +87,11 @@ class Scale(_Broadcast):
             self.blobs.add_blob(*shape, filler=settings.bias_filler)
 
     @staticmethod
-    def formula(x: Any, gain: Any, *bias: Any) -> Any:
+    def formula(x: Term, gain: Term, *bias: Term) -> Term:
         return sum(bias, x * gain)
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, gain: Any, *bias: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, gain: Term, *bias: Term) -> Terms:
         return dy * gain, dy * x, dy
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
@@ -111,6 +111,7 @@ class Bias(_Broadcast):
 
     backward_reads = Reads.NOTHING
     param_blocks = ("bias_param",)
+    settings: pb.BiasParameter
     formula = staticmethod(add)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
@@ -118,5 +119,5 @@ class Bias(_Broadcast):
             self.blobs.add_blob(*self._operand_shape(bottom), filler=self.settings.filler)
 
     @staticmethod
-    def gradient(dy: Any, x: Any, y: Any, bias: Any) -> Any:
+    def gradient(dy: Term, x: Term, y: Term, bias: Term) -> Terms:
         return dy, dy

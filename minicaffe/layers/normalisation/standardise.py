@@ -6,7 +6,7 @@ from minicaffe.blob import Blob
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.ops import Array, Operand
-from minicaffe.ops.formula import Term, Terms, identity, maximum, sqrt
+from minicaffe.ops.formula import Formula, Term, Terms, identity, maximum, sqrt
 
 _SAMPLED = 8  # One value in this many goes into the first estimate of the mean.
 _LEAST_RUN = 16  # pixels that make a vector
@@ -136,10 +136,10 @@ class Standardise(OpsLayer):
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         ops, dy, z = self.ops, top[0].grad, self._z(top).value
-        terms = zip(self.affine_blobs, ((_along, dy, z), (identity, dy)), strict=False)
-        for index, term in terms:
+        terms: list[tuple[Formula, list[Array]]] = [(_along, [dy, z]), (identity, [dy])]
+        for index, (formula, inputs) in zip(self.affine_blobs, terms, strict=False):
             if self.param_propagate_down[index]:
-                ops.map(*term, sums=self.blobs[index].grad.reshape(self.lined_up))
+                ops.map(formula, *inputs, sums=self.blobs[index].grad.reshape(self.lined_up))
         if not propagate_down[0]:
             return
         gain: Operand = self.per_channel(self.affine_blobs[0]) if self.affine_blobs else 1.0

@@ -1,7 +1,6 @@
 """The LSTM cell and its three layers: LSTM, LSTMUnit, and the forks' Lstm."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -11,18 +10,19 @@ from minicaffe.layers.recurrent.recurrent import Recurrent
 from minicaffe.layers.recurrent.sequence import Roles, Sequence, blocks_of
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
-from minicaffe.ops.formula import maximum, minimum, sigmoid, tanh, where
+from minicaffe.ops.formula import Term, Terms, maximum, minimum, sigmoid, tanh, where
+from minicaffe.schema import pb
 
 
-def _cell(flag: Any, i: Any, f: Any, o: Any, g: Any, old: Any) -> Any:
+def _cell(flag: Term, i: Term, f: Term, o: Term, g: Term, old: Term) -> Terms:
     """The new cell and h, from the sums of the input, forget and output gates and the candidate."""
     cell = flag * sigmoid(f) * old + sigmoid(i) * tanh(g)
     return cell, sigmoid(o) * tanh(cell)
 
 
 def _cell_gradient(
-    d_cell: Any, dh: Any, flag: Any, i: Any, f: Any, o: Any, g: Any, old: Any
-) -> Any:
+    d_cell: Term, dh: Term, flag: Term, i: Term, f: Term, o: Term, g: Term, old: Term
+) -> Terms:
     i, f, o, g = sigmoid(i), sigmoid(f), sigmoid(o), tanh(g)
     squashed = tanh(flag * f * old + i * g)
     d_cell = d_cell + dh * o * (1 - squashed * squashed)
@@ -36,14 +36,14 @@ class _LstmSteps(Sequence):
     states = 2
 
     @staticmethod
-    def step(flag: Any, next_flag: Any, *operands: Any) -> Any:
+    def step(flag: Term, next_flag: Term, *operands: Term) -> Terms:
         cell, h = _cell(flag, *operands)
         return h, h * next_flag, cell
 
     @staticmethod
     def step_gradient(
-        dh: Any, d_passed: Any, limit: Any, flag: Any, next_flag: Any, *rest: Any
-    ) -> Any:
+        dh: Term, d_passed: Term, limit: Term, flag: Term, next_flag: Term, *rest: Term
+    ) -> Terms:
         *operands, d_cell = rest
         *d_gates, d_old = _cell_gradient(d_cell, dh + d_passed * next_flag, flag, *operands)
         return *(minimum(maximum(d, -limit), limit) for d in d_gates), d_old
@@ -106,10 +106,10 @@ class LSTMUnit(OpsLayer):
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         blocks = graph.multi(4, "Split", inputs[1], axis=2)
-        return graph.formula(_cell, graph.reshape(inputs[2], 0, -1, 1), *blocks, inputs[0])
+        return graph.multi_formula(_cell, graph.reshape(inputs[2], 0, -1, 1), *blocks, inputs[0])
 
 
-def _is_set(flag: Any) -> Any:
+def _is_set(flag: Term) -> Term:
     return where(flag == 0, 0, 1)
 
 
@@ -127,6 +127,7 @@ class ForkLstm(_LstmSteps):
     bottom_count = (1, 2)
     no_gradient_bottoms = (1,)
     param_blocks = ("lstm_param",)
+    settings: pb.LSTMParameter
     roles = Roles(input=0, state=1, bias=2)
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

@@ -11,7 +11,7 @@ from minicaffe.layers.graph import Graph
 from minicaffe.layers.recurrent.sequence import Roles, Sequence
 from minicaffe.ops import Array, Shape
 from minicaffe.ops.formula import identity
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 
 
 class Recurrent(Sequence):
@@ -24,8 +24,9 @@ class Recurrent(Sequence):
     """
 
     param_blocks = ("recurrent_param",)
+    settings: pb.RecurrentParameter
 
-    def step_blobs(self) -> list[tuple[Shape, Message]]:
+    def step_blobs(self) -> list[tuple[Shape, pb.FillerParameter]]:
         """The shapes and fillers of the blobs from W_h on."""
         return [((self.gates * self.outputs, self.outputs), self.settings.weight_filler)]
 

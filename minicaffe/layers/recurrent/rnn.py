@@ -1,21 +1,19 @@
 """RNN: the plain recurrent layer."""
 
-from typing import Any
-
 from minicaffe.layers.base import Blobs, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.recurrent.recurrent import Recurrent
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
-from minicaffe.ops.formula import tanh
-from minicaffe.schema import Message
+from minicaffe.ops.formula import Term, Terms, tanh
+from minicaffe.schema import pb
 
 
-def _output(total: Any, bias: Any) -> Any:
+def _output(total: Term, bias: Term) -> Term:
     return tanh(total + bias)
 
 
-def _output_gradient(dy: Any, y: Any) -> Any:
+def _output_gradient(dy: Term, y: Term) -> Term:
     return dy * (1 - y * y)
 
 
@@ -34,17 +32,17 @@ class RNN(Recurrent):
     states = 1
 
     @staticmethod
-    def step(flag: Any, next_flag: Any, total: Any) -> Any:
+    def step(flag: Term, next_flag: Term, total: Term) -> Terms:
         h = tanh(total)
         return h, h * next_flag
 
     @staticmethod
     def step_gradient(
-        dh: Any, d_passed: Any, limit: Any, flag: Any, next_flag: Any, total: Any
-    ) -> Any:
+        dh: Term, d_passed: Term, limit: Term, flag: Term, next_flag: Term, total: Term
+    ) -> Term:
         return _output_gradient(dh + d_passed * next_flag, tanh(total))
 
-    def step_blobs(self) -> list[tuple[Shape, Message]]:
+    def step_blobs(self) -> list[tuple[Shape, pb.FillerParameter]]:
         return [*super().step_blobs() * 2, ((self.outputs,), self.settings.bias_filler)]
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:

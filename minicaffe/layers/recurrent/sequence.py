@@ -1,15 +1,15 @@
 """The loop over time that every recurrent layer shares."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
-from minicaffe.ops import Array
-from minicaffe.ops.formula import add, identity, multiply
+from minicaffe.ops import Array, Operand
+from minicaffe.ops.formula import Formula, add, identity, multiply
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +44,8 @@ class Sequence(OpsLayer):
     gates: int
     states: int
     """1 for h alone, 2 for h and a cell."""
-    step: Any
-    step_gradient: Any
+    step: Formula
+    step_gradient: Formula
     roles: Roles
     limit = float("inf")
     carries_state = False
@@ -90,7 +90,7 @@ class Sequence(OpsLayer):
         flags, cells = self.flags.value, self.history.value[1:, :-1]
         return [flags[:-1], flags[1:], *blocks_of(self.sums.value, self.gates), *cells]
 
-    def run(self, x: Array, hidden: Array, static: Any = 0.0) -> None:
+    def run(self, x: Array, hidden: Array, static: Operand = 0.0) -> None:
         """Take `state` through the steps that `flags` describes, and write each h to `hidden`."""
         ops, sums, history, state = self.ops, self.sums.value, self.history.value, self.state.value
         w_x, bias, w_h = (self.blobs[index].value for index in self.roles)
@@ -116,7 +116,7 @@ class Sequence(OpsLayer):
         operands = list(zip(*self._operands(), strict=True))
         results = list(zip(*blocks_of(d_sums, self.gates), strict=True))
         for t in reversed(range(self.steps)):
-            inputs = (d_hidden[t], d_passed, self.limit, *operands[t], *d_cell)
+            inputs: tuple[Operand, ...] = (d_hidden[t], d_passed, self.limit, *operands[t], *d_cell)
             ops.map(self.step_gradient, *inputs, out=(*results[t], *d_cell))
             if t:
                 ops.matmul(d_sums[t], w_h, d_passed)
@@ -162,8 +162,10 @@ class Sequence(OpsLayer):
             *cell, total, flag = rest
             passed = self.project(graph, graph.node("Mul", h, flag), self.roles.state)
             blocks = graph.multi(self.gates, "Split", graph.node("Add", total, passed), axis=1)
-            h, _, *cell = graph.formula(self.step, flag, 1.0, *blocks, *cell)
+            h, _, *cell = graph.multi_formula(self.step, flag, 1.0, *blocks, *cell)
             return [h, *cell, h]
 
-        loop = {"body": graph.body(self.states + 2, body), "num_scan_inputs": 2}
-        return graph.multi(self.states + 1, "Scan", *start, sums, flags, **loop)
+        loop = graph.body(self.states + 2, body)
+        return graph.multi(
+            self.states + 1, "Scan", *start, sums, flags, body=loop, num_scan_inputs=2
+        )

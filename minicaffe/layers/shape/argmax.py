@@ -1,17 +1,17 @@
 """ArgMax: the positions of the largest values."""
 
 from math import inf, prod
-from typing import Any
 
 import numpy as np
 
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import END, Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import identity, where
+from minicaffe.ops.formula import Term, identity, where
+from minicaffe.schema import pb
 
 
-def _position(x: Any, peak: Any, index: Any) -> Any:
+def _position(x: Term, peak: Term, index: Term) -> Term:
     return where(x >= peak, index, 0)
 
 
@@ -27,6 +27,7 @@ class ArgMax(OpsLayer):
     backward_reads = Reads.NOTHING
     no_gradient_bottoms = (0,)
     param_blocks = ("argmax_param",)
+    settings: pb.ArgMaxParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.top_k: int = self.settings.top_k

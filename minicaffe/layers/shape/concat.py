@@ -11,6 +11,7 @@ from minicaffe.layers.graph import END, Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.shape.reshape import View
 from minicaffe.ops import Array
+from minicaffe.schema import pb
 
 
 class _Parts(View):
@@ -33,7 +34,7 @@ class _Parts(View):
         widths = [prod(part.shape[self.axis :]) for part in parts]
         self.columns = list(pairwise(accumulate(widths, initial=0)))
 
-    def transfer(self, whole: Array, parts: Iterable[Array], join: bool) -> None:
+    def transfer(self, whole: Array, parts: Iterable[Array | None], join: bool) -> None:
         """Copy the parts into the whole, or out of it. A part that is None is skipped."""
         whole = whole.reshape(self.rows, self.columns[-1][1])
         for part, (start, stop) in zip(parts, self.columns, strict=True):
@@ -48,6 +49,7 @@ class Concat(_Parts):
 
     bottom_count = (1, None)
     param_blocks = ("concat_param",)
+    settings: pb.ConcatParameter
     old_axis = "concat_dim"
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
@@ -88,6 +90,7 @@ class Slice(_Parts):
 
     top_count = (1, None)
     param_blocks = ("slice_param",)
+    settings: pb.SliceParameter
     old_axis = "slice_dim"
 
     def cuts(self, whole: Blob, parts: int) -> list[int]:

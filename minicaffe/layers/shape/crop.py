@@ -3,6 +3,8 @@
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
+from minicaffe.ops.array import Index
+from minicaffe.schema import pb
 
 
 @register_layer("Crop")
@@ -16,6 +18,7 @@ class Crop(OpsLayer):
     backward_reads = Reads.NOTHING
     no_gradient_bottoms = (1,)
     param_blocks = ("crop_param",)
+    settings: pb.CropParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape, offsets = bottom[0].shape, list(self.settings.offset) or [0]
@@ -35,7 +38,7 @@ class Crop(OpsLayer):
             f"a window the size of {describe(bottom[1])} at offsets {self.starts} does not fit "
             f"in {describe(bottom[0])}",
         )
-        self.window = (..., *map(slice, self.starts, self.stops))
+        self.window: tuple[Index, ...] = (..., *map(slice, self.starts, self.stops))
         top[0].reshape(*shape[:axis], *sizes)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:

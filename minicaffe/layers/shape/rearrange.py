@@ -9,6 +9,7 @@ from minicaffe.layers.graph import END, Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_indexable
 from minicaffe.ops import Array, permuted
+from minicaffe.schema import pb
 
 
 class _ViewCopy(OpsLayer):
@@ -31,14 +32,10 @@ class _ViewCopy(OpsLayer):
             self.ops.copy(top[0].grad.reshape(dx.shape), dx)
 
 
-@register_layer("Permute")
-class Permute(_ViewCopy):
-    """Axis i of the top is axis `order[i]` of the bottom. Axes not listed follow in order."""
-
-    param_blocks = ("permute_param",)
-
+class _Reordered(_ViewCopy):
     def listed(self, bottom: Blobs) -> list[int]:
-        return list(self.settings.order)
+        """The bottom's axes that come first in the top."""
+        raise NotImplementedError
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape, listed = bottom[0].shape, self.listed(bottom)
@@ -56,11 +53,23 @@ class Permute(_ViewCopy):
         return [graph.node("Transpose", inputs[0], perm=self.order)]
 
 
+@register_layer("Permute")
+class Permute(_Reordered):
+    """Axis i of the top is axis `order[i]` of the bottom. Axes not listed follow in order."""
+
+    param_blocks = ("permute_param",)
+    settings: pb.PermuteParameter
+
+    def listed(self, bottom: Blobs) -> list[int]:
+        return list(self.settings.order)
+
+
 @register_layer("Transpose")
-class Transpose(Permute):
+class Transpose(_Reordered):
     """Axis i of the top is axis `dim[i]` of the bottom. Every axis must be listed."""
 
     param_blocks = ("transpose_param",)
+    settings: pb.TransposeParameter
 
     def listed(self, bottom: Blobs) -> list[int]:
         listed = list(self.settings.dim)
@@ -76,6 +85,7 @@ class ShuffleChannel(_ViewCopy):
     """With g = `group` and k = C/g, channel i·k + j of the bottom is channel j·g + i of the top."""
 
     param_blocks = ("shuffle_channel_param",)
+    settings: pb.ShuffleChannelParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         group, (samples, channels, pixels) = self.settings.group, bottom[0].around(1)
@@ -99,6 +109,7 @@ class CropCenter(_ViewCopy):
     """Removes `crop_size[i]` elements from both ends of axis i."""
 
     param_blocks = ("crop_center_param",)
+    settings: pb.CropCenterParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape, margins = bottom[0].shape, list(self.settings.crop_size)
@@ -128,6 +139,7 @@ class Reverse(OpsLayer):
 
     backward_reads = Reads.NOTHING
     param_blocks = ("reverse_param",)
+    settings: pb.ReverseParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self.around = bottom[0].around(self.settings.axis)

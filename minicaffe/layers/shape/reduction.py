@@ -1,19 +1,18 @@
 """Reduction: sums over the trailing axes."""
 
 from math import prod
-from typing import Any
 
 from minicaffe.layers.base import Blobs, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import identity, multiply, sign
+from minicaffe.ops.formula import Formula, identity, multiply, sign
 from minicaffe.schema import pb
 
 Operation = pb.ReductionParameter
 
 # For each operation: the term that is summed, and the gradient.
-_LINEAR = (identity, lambda dy, x, coeff: dy * coeff)
-_FORMULAS: dict[int, tuple[Any, Any]] = {
+_LINEAR: tuple[Formula, Formula] = (identity, lambda dy, x, coeff: dy * coeff)
+_FORMULAS: dict[int, tuple[Formula, Formula]] = {
     Operation.SUM: _LINEAR,
     Operation.MEAN: _LINEAR,
     Operation.ASUM: (lambda x: abs(x), lambda dy, x, coeff: dy * coeff * sign(x)),
@@ -27,6 +26,7 @@ class Reduction(OpsLayer):
 
     backward_reads = Reads.BOTTOM
     param_blocks = ("reduction_param",)
+    settings: pb.ReductionParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape, settings = bottom[0].shape, self.settings

@@ -7,6 +7,7 @@ from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
+from minicaffe.schema import pb
 
 
 class View(OpsLayer):
@@ -39,6 +40,7 @@ class Reshape(View):
     """
 
     param_blocks = ("reshape_param",)
+    settings: pb.ReshapeParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.dims = list(self.settings.shape.dim)
@@ -90,6 +92,7 @@ class Flatten(View):
     """Merges the axes from `axis` (1) to `end_axis` (the last) into one."""
 
     param_blocks = ("flatten_param",)
+    settings: pb.FlattenParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         old, settings = bottom[0].shape, self.settings

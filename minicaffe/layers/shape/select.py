@@ -12,6 +12,7 @@ from minicaffe.layers.indices import bad_index, first_bad_index
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
 from minicaffe.ops.formula import add, identity
+from minicaffe.schema import pb
 
 _WORTH_THREADS = 2**18  # values; NumPy copies fewer in the time that an operation takes to start
 
@@ -57,6 +58,7 @@ class Embed(_Indexed):
 
     no_gradient_bottoms = (0,)
     param_blocks = ("embed_param",)
+    settings: pb.EmbedParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

@@ -4,6 +4,7 @@ from minicaffe.layers.base import Blobs, OpsLayer, Reads, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import identity
+from minicaffe.schema import pb
 
 
 @register_layer("Tile")
@@ -12,6 +13,7 @@ class Tile(OpsLayer):
 
     backward_reads = Reads.NOTHING
     param_blocks = ("tile_param",)
+    settings: pb.TileParameter
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         tiles, axis = self.settings.tiles, bottom[0].axis(self.settings.axis)

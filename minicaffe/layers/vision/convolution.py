@@ -18,6 +18,7 @@ from minicaffe.layers.vision.window import (
 )
 from minicaffe.ops import Array, Shape, Window
 from minicaffe.ops.formula import add, identity
+from minicaffe.schema import pb
 
 
 @register_layer("Convolution")
@@ -32,6 +33,7 @@ class Convolution(OpsLayer):
     top_count = (1, None)
     backward_reads = Reads.BOTTOM
     param_blocks = ("convolution_param",)
+    settings: pb.ConvolutionParameter
 
     def outputs_and_groups(self) -> tuple[int, int]:
         return self.settings.num_output, self.settings.group
@@ -118,7 +120,9 @@ class Convolution(OpsLayer):
 
         return [onnx_images(graph, x, self.axis, self.channels, apply) for x in inputs]
 
-    def _onnx_node(self, graph: Graph, x: str, size: Shape, window: Window, weights: list) -> str:
+    def _onnx_node(
+        self, graph: Graph, x: str, size: Shape, window: Window, weights: list[str]
+    ) -> str:
         return onnx_convolve(graph, x, size, window, weights, self.groups)
 
     def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:
@@ -149,7 +153,9 @@ class Deconvolution(Convolution):
     def _data_grad(self, dy: Array, dx: Array) -> None:
         self.ops.convolve(dy, self.blobs[0].value, None, dx, self.window)
 
-    def _onnx_node(self, graph: Graph, x: str, size: Shape, window: Window, weights: list) -> str:
+    def _onnx_node(
+        self, graph: Graph, x: str, size: Shape, window: Window, weights: list[str]
+    ) -> str:
         return graph.node("ConvTranspose", x, *weights, group=self.groups, **onnx_window(window))
 
     def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:

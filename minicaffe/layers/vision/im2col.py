@@ -15,6 +15,7 @@ from minicaffe.layers.vision.window import (
     read_window,
     window_indices,
 )
+from minicaffe.schema import pb
 
 
 @register_layer("Im2col")
@@ -23,6 +24,7 @@ class Im2col(OpsLayer):
 
     backward_reads = Reads.NOTHING
     param_blocks = ("convolution_param",)
+    settings: pb.ConvolutionParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         self.axis = bottom[0].axis(self.settings.axis)

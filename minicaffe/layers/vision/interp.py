@@ -1,7 +1,6 @@
 """Interp: PSPNet's bilinear resizing."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -11,13 +10,15 @@ from minicaffe.layers.graph import END, Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_indexable
 from minicaffe.ops import Array, Ops, Shape
+from minicaffe.ops.formula import Term, Terms
+from minicaffe.schema import pb
 
 
-def _mix(lower: Any, upper: Any, share: Any) -> Any:
+def _mix(lower: Term, upper: Term, share: Term) -> Term:
     return (1 - share) * lower + share * upper
 
 
-def _unmix(dy: Any, share: Any) -> Any:
+def _unmix(dy: Term, share: Term) -> Terms:
     return (1 - share) * dy, share * dy
 
 
@@ -64,6 +65,7 @@ class Interp(OpsLayer):
     backward_reads = Reads.NOTHING
     no_gradient_bottoms = (1,)
     param_blocks = ("interp_param",)
+    settings: pb.InterpParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings, given = self.settings, self.settings.HasField
@@ -116,7 +118,7 @@ class Interp(OpsLayer):
         x = inputs[0]
         if self.start or self.end:
             x = graph.node("Slice", x, [self.start] * 2, [-self.end or END] * 2, [2, 3])
-        size: Any = self.size
+        size: str | Shape | None = self.size
         if self.settings.use_blob_size:
             size = graph.shape(inputs[1], 2, 4)
         elif size is None:

@@ -1,7 +1,6 @@
 """Pooling."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,8 @@ from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, describe, requi
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.window import check_fit, check_indexable, read_window, window_indices
-from minicaffe.ops import Ops, Shape, Window
-from minicaffe.ops.formula import multiply
+from minicaffe.ops import Array, Ops, Shape, Window
+from minicaffe.ops.formula import Term, Terms, multiply
 from minicaffe.schema import pb
 
 MAX, AVE, STOCHASTIC = map(pb.PoolingParameter.PoolMethod.Value, ("MAX", "AVE", "STOCHASTIC"))
@@ -37,15 +36,15 @@ def average_weights(size: Shape, result: Shape, window: Window) -> np.ndarray:
     return 1 / np.outer(*lengths)
 
 
-def expectation(squares: Any, total: Any) -> Any:
+def expectation(squares: Term, total: Term) -> Term:
     return squares / (total + _TINY)
 
 
-def _ratio_terms(dy: Any, y: Any, total: Any) -> Any:
+def _ratio_terms(dy: Term, y: Term, total: Term) -> Terms:
     return 2 * dy / (total + _TINY), dy * y / (total + _TINY)
 
 
-def _ratio_gradient(x: Any, through_squares: Any, through_total: Any) -> Any:
+def _ratio_gradient(x: Term, through_squares: Term, through_total: Term) -> Term:
     return x * through_squares - through_total
 
 
@@ -60,6 +59,7 @@ class Pooling(OpsLayer):
 
     top_count = (1, 2)
     param_blocks = ("pooling_param",)
+    settings: pb.PoolingParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
@@ -129,7 +129,7 @@ class Pooling(OpsLayer):
 
     def _sample(self, x: np.ndarray, chosen: np.ndarray) -> None:
         """Choose the first tap at which the running sum reaches a random share of the total."""
-        windows = np.where(self.taps < 0, 0, planes(x)[:, self.taps, 0])
+        windows = np.where(self.taps < 0, 0, np.asarray(planes(x))[:, self.taps, 0])
         running = windows.cumsum(axis=1)
         shares = np.empty((len(running), running.shape[2]), np.float32)
         self.context.random.uniform(shares, 0, 1)
@@ -200,11 +200,11 @@ class Pooling(OpsLayer):
         ]
 
 
-def planes(array: Any) -> Any:
+def planes(array: Array) -> Array:
     """An N×C×H×W array as `gather` and `scatter` take it."""
     return array.reshape(prod(array.shape[:2]), prod(array.shape[2:]), 1)
 
 
-def _route(ops: Ops, dy: Any, index: Any, dx: Any) -> None:
+def _route(ops: Ops, dy: Array, index: Array, dx: Array) -> None:
     ops.fill(dx)
     ops.scatter(planes(dy), planes(index)[..., 0], planes(dx))

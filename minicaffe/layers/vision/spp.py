@@ -21,6 +21,7 @@ class SPP(OpsLayer):
     """
 
     param_blocks = ("spp_param",)
+    settings: pb.SPPParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         height = self.settings.pyramid_height

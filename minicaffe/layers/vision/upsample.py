@@ -1,7 +1,6 @@
 """Upsample, the name of two different layers: SegNet's unpooling and YOLO's enlargement."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -12,17 +11,17 @@ from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.pooling import planes
 from minicaffe.layers.vision.window import check_indexable
 from minicaffe.ops import Shape
-from minicaffe.ops.formula import floor, where
-from minicaffe.schema import Message
+from minicaffe.ops.formula import Term, floor, where
+from minicaffe.schema import pb
 
 
 @register_layer("Upsample")
-def choose_form(layer_param: Message, context: Context) -> Layer:
+def choose_form(layer_param: pb.LayerParameter, context: Context) -> Layer:
     """Unpooling has a second bottom."""
     return (Unpool if len(layer_param.bottom) > 1 else Enlarge)(layer_param, context)
 
 
-def _pair(settings: Message, stem: str) -> Shape | None:
+def _pair(settings: pb.UpsampleParameter, stem: str) -> Shape | None:
     names = (f"{stem}_h", f"{stem}_w")
     if not any(map(settings.HasField, names)):
         return None
@@ -31,7 +30,7 @@ def _pair(settings: Message, stem: str) -> Shape | None:
     return pair
 
 
-def _scales(settings: Message, default: int) -> Shape:
+def _scales(settings: pb.UpsampleParameter, default: int) -> Shape:
     scale = settings.scale if settings.HasField("scale") else default
     require(scale, "scale must be at least 1, and is 0")
     return _pair(settings, "scale") or (scale, scale)
@@ -42,6 +41,7 @@ class Enlarge(OpsLayer):
 
     backward_reads = Reads.NOTHING
     param_blocks = ("upsample_param",)
+    settings: pb.UpsampleParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         for name in ("upsample_h", "upsample_w", "pad_out_h", "pad_out_w"):
@@ -74,11 +74,11 @@ class Enlarge(OpsLayer):
         return [graph.node("Resize", inputs[0], None, scales, mode="nearest", **rule)]
 
 
-def _is_outside(index: Any, pixels: Any) -> Any:
+def _is_outside(index: Term, pixels: Term) -> Term:
     return where((index >= 0) & (index < pixels) & (floor(index) == index), 0, 1)
 
 
-def _if_written(dy: Any, writer: Any, position: Any) -> Any:
+def _if_written(dy: Term, writer: Term, position: Term) -> Term:
     return where(writer == position, dy, 0)
 
 
@@ -95,6 +95,7 @@ class Unpool(OpsLayer):
     backward_reads = Reads.BOTTOM
     no_gradient_bottoms = (1,)
     param_blocks = ("upsample_param",)
+    settings: pb.UpsampleParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings

@@ -1,22 +1,23 @@
 """Reading a sliding window from `convolution_param` or `pooling_param`."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.errors import LimitError, NetError, format_shape
 from minicaffe.layers.base import describe, require
-from minicaffe.layers.graph import Graph
+from minicaffe.layers.graph import Graph, NodeInput
 from minicaffe.ops import Shape, Window
-from minicaffe.schema import Message
+from minicaffe.schema import pb
 from minicaffe.schema.limits import MAX_COUNT
 
 MAX_INDEX = 2**24  # float32 counts exactly up to here
 
+WindowSettings = pb.ConvolutionParameter | pb.PoolingParameter
 
-def _sizes(settings: Message, name: str, axes: int, default: int | None) -> Shape:
+
+def _sizes(settings: WindowSettings, name: str, axes: int, default: int | None) -> Shape:
     """A setting given once for all axes, once for each, or as `_h` and `_w`."""
     stem = name.removesuffix("_size")
     value = getattr(settings, name, ())
@@ -37,7 +38,7 @@ def _sizes(settings: Message, name: str, axes: int, default: int | None) -> Shap
     return sizes * axes if len(sizes) == 1 else sizes
 
 
-def read_window(settings: Message, axes: int) -> Window:
+def read_window(settings: WindowSettings, axes: int) -> Window:
     defaults = {"kernel_size": None, "stride": 1, "pad": 0, "dilation": 1}
     return Window(*(_sizes(settings, name, axes, default) for name, default in defaults.items()))
 
@@ -83,14 +84,14 @@ def window_indices(size: Shape, result: Shape, window: Window) -> np.ndarray:
     return np.where(inside, index, -1).reshape(-1, int(np.prod(result)))
 
 
-def onnx_window(window: Window) -> dict[str, Any]:
+def onnx_window(window: Window) -> dict[str, Shape]:
     """The attributes of ONNX's Conv and ConvTranspose."""
     names = ("kernel_shape", "strides", "pads", "dilations")
     return dict(zip(names, window._replace(pad=window.pad * 2), strict=True))
 
 
 def onnx_convolve(
-    graph: Graph, x: str, size: Shape, window: Window, weights: list[Any], groups: int
+    graph: Graph, x: str, size: Shape, window: Window, weights: Sequence[NodeInput], groups: int
 ) -> str:
     """Add a Conv. ONNX's window may not overhang, so a small input is first padded to fit it."""
     least = np.subtract(spans(window), np.multiply(window.pad, 2))
