@@ -1,11 +1,25 @@
 """What operations take: arrays of any provider, numbers, and slots."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import EllipsisType
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, SupportsIndex, TypeAlias, TypeVar, Union, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+R = TypeVar("R")
 
 Shape: TypeAlias = tuple[int, ...]
-Index: TypeAlias = int | slice | EllipsisType | None
+Index: TypeAlias = Union[int, "slice[SupportsIndex | None]", EllipsisType, None]
+HostArray: TypeAlias = NDArray[np.float32 | np.float64]
+Element: TypeAlias = np.float32 | np.float64 | np.int64
+"""What kernels take arrays of. Only their tables and flags are of whole numbers."""
+DType: TypeAlias = np.dtype[Element]
+Variadic: TypeAlias = Callable[..., R]  # type: ignore[explicit-any]
+"""A function that returns R, and whose parameters vary from one such function to the next.
+
+Python's types can say that only with `...`, which leaves the calls unchecked.
+"""
 
 
 class Array(Protocol):
@@ -20,7 +34,11 @@ class Array(Protocol):
     @property
     def T(self) -> "Array": ...
 
-    def reshape(self, shape: Shape | int, /, *more: int) -> "Array": ...
+    @overload
+    def reshape(self, shape: Shape, /) -> "Array": ...
+
+    @overload
+    def reshape(self, length: int, /, *more: int) -> "Array": ...
 
     def swapaxes(self, first: int, second: int, /) -> "Array": ...
 

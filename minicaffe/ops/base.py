@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from minicaffe.ops.array import Array, Operand, Shape, Window
+from minicaffe.ops.array import Array, DType, Element, Operand, Shape, Variadic, Window
 from minicaffe.ops.formula import Formula, identity
 from minicaffe.ops.op import Op
 from minicaffe.ops.view import View
@@ -22,8 +22,8 @@ class Ops(ABC):
     and a tracer adds it to a program.
     """
 
-    def __init__(self, dtype: DTypeLike = np.float32) -> None:
-        self.dtype = np.dtype(dtype)
+    def __init__(self, dtype: DType | type[Element] = np.float32) -> None:
+        self.dtype: DType = np.dtype(dtype)
 
     @abstractmethod
     def submit(self, op: Op) -> None: ...
@@ -144,7 +144,7 @@ class Ops(ABC):
         """
         self.submit(Op("check", (faults,), (), (), (explain,)))
 
-    def host(self, function: Callable[..., object], *inputs: Array, out: Arrays = ()) -> None:
+    def host(self, function: Variadic[object], *inputs: Array, out: Arrays = ()) -> None:
         """Call `function(*inputs, *out)` with NumPy arrays, on every run.
 
         It must overwrite all of `out`, and touch no other array or blob of the net.

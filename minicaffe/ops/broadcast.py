@@ -6,6 +6,7 @@ from itertools import zip_longest
 from minicaffe.ops.array import Shape
 
 Axis = tuple[int, tuple[int, ...]]  # its length, and each array's stride along it
+Layout = tuple[Shape, Shape]  # an array's shape and strides
 
 
 def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
@@ -19,8 +20,8 @@ def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
     return tuple(result[::-1])
 
 
-def merged_axes(arrays: Sequence[tuple[Shape, Shape]]) -> list[Axis]:
-    """The axes of arrays given as (shape, strides), with neighbours merged where all allow it.
+def merged_axes(arrays: Sequence[Layout]) -> list[Axis]:
+    """The axes of some arrays, with neighbours merged where all allow it.
 
     An array's stride is 0 along an axis that it is broadcast over. Axes of length 1 are dropped.
     """

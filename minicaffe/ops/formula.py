@@ -10,10 +10,12 @@ functions below. It is called once, on symbols, so it cannot branch on a value: 
 Settings are operands too, so that a new setting compiles nothing.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from math import nan
 from typing import NamedTuple, TypeAlias, TypeVar
+
+from minicaffe.ops.array import Variadic
 
 S = TypeVar("S", bound="Symbol")
 T = TypeVar("T")
@@ -99,7 +101,7 @@ class Term(Symbol):
 
 
 Terms: TypeAlias = tuple[Term, ...]
-Formula: TypeAlias = Callable[..., Term | Terms]
+Formula: TypeAlias = Variadic[Term | Terms]
 
 
 def where(condition: S, a: S | float, b: S | float) -> S:
@@ -155,7 +157,7 @@ def log1p(x: S) -> S:
     return where(rounded == 1, x, log(rounded) * (x / (rounded - 1)))
 
 
-def power(x: S, exponent: S) -> S:
+def power(x: Term, exponent: Term) -> Term:
     """A negative x has a power only for a whole exponent, whose parity gives the sign."""
     parity = where(floor(exponent) == exponent, 1 - 4 * (exponent / 2 - floor(exponent / 2)), nan)
     return where(exponent == 0, 1, exp(exponent * log(abs(x))) * where(x < 0, parity, 1))
@@ -199,7 +201,7 @@ class Expression(NamedTuple):
     nodes: tuple[tuple[str, tuple[Reference, ...]], ...]
     results: tuple[Reference, ...]
 
-    def evaluate(self, inputs: Sequence[T], apply: Callable[..., T]) -> list[T | float]:
+    def evaluate(self, inputs: Sequence[T], apply: Variadic[T]) -> list[T | float]:
         """Evaluate with `apply(op, *operands)`, which is handed literals as Python floats."""
         values = list(inputs)
 

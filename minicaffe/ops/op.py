@@ -33,10 +33,10 @@ class Op:
     def arguments(self) -> tuple[object, ...]:
         return self.inputs + self.outputs + self.totals + self.settings
 
-    def on(self, convert: Callable[..., object]) -> "Op":
+    def on(self, convert: Callable[[Operand | None], Operand | None]) -> "Op":
         """The same operation on what `convert` makes of each input, output and total."""
         groups = [tuple(map(convert, group)) for group in (self.inputs, self.outputs, self.totals)]
-        inputs, outputs, totals = cast(list[tuple[Array, ...]], groups)
+        inputs, outputs, totals = cast("list[tuple[Array, ...]]", groups)
         return Op(self.name, inputs, outputs, totals, self.settings, self.blame)
 
     def blamed(self, error: BaseException) -> BaseException:

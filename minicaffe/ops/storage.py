@@ -4,9 +4,8 @@ import sys
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from minicaffe.ops.array import Array
+from minicaffe.ops.array import Array, DType, HostArray
 from minicaffe.system import aligned_zeros
 
 _SPARE_BYTES = 2**26  # A capacity up to this is allocated whole, however little of it is in use.
@@ -17,9 +16,9 @@ class Transfers(Protocol):
 
     def zeros(self, shape: tuple[int, ...]) -> Array: ...
 
-    def upload(self, host: np.ndarray, out: Array) -> None: ...
+    def upload(self, host: HostArray, out: Array) -> None: ...
 
-    def download(self, array: Array, host: np.ndarray) -> None: ...
+    def download(self, array: Array, host: HostArray) -> None: ...
 
 
 class Storage:
@@ -39,8 +38,8 @@ class Storage:
         program_key: changes whenever a program that uses the storage must be built anew.
     """
 
-    def __init__(self, dtype: DTypeLike, count: int = 0) -> None:
-        self.dtype = np.dtype(dtype)
+    def __init__(self, dtype: DType, count: int = 0) -> None:
+        self.dtype: DType = np.dtype(dtype)
         self.count = self.capacity = count
         self.start_value = 0.0
         self.is_input = False
@@ -49,8 +48,8 @@ class Storage:
 
     def release(self) -> None:
         """Give the memory back. The contents start afresh."""
-        self._host: np.ndarray | None = None
-        self._bound: np.ndarray | None = None
+        self._host: HostArray | None = None
+        self._bound: HostArray | None = None
         self._device: Array | None = None
         self._provider: Transfers | None = None
         self._is_on_device = False
@@ -67,7 +66,7 @@ class Storage:
             self.capacity = count
             self.release()
 
-    def bind(self, array: np.ndarray) -> None:
+    def bind(self, array: HostArray) -> None:
         """Take the contents of a contiguous array, which must not change until the next `bind`."""
         if not self.is_input:
             self.is_input = True
@@ -77,13 +76,13 @@ class Storage:
         if self._host is not None and sys.getrefcount(self._host.base) > self._references:
             self.writable()
 
-    def readable(self) -> np.ndarray:
+    def readable(self) -> HostArray:
         """The contents on the host, to be read now and not kept. The array need not be flat."""
         if self._bound is not None and self._bound.size >= self.count:
             return self._bound
         return self._brought_to_host()
 
-    def writable(self, keep: bool = True) -> np.ndarray:
+    def writable(self, keep: bool = True) -> HostArray:
         """The flat host array, which now holds the contents. Without `keep`, it holds anything."""
         if not keep:
             self._bound, self._is_on_device = None, False
@@ -111,7 +110,7 @@ class Storage:
         is_small = self.capacity * self.dtype.itemsize <= _SPARE_BYTES
         return self.capacity if is_small else self.count
 
-    def _brought_to_host(self) -> np.ndarray:
+    def _brought_to_host(self) -> HostArray:
         host = self._host
         if host is None or len(host) < self.count:
             host = self._allocate()
@@ -123,7 +122,7 @@ class Storage:
             self._provider.download(self._device[:common], host[:common])
         return host
 
-    def _allocate(self) -> np.ndarray:
+    def _allocate(self) -> HostArray:
         host = aligned_zeros(self._size_to_allocate(), self.dtype)
         if self.start_value:
             host[:] = self.start_value

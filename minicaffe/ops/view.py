@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 
 from minicaffe.errors import NetError
-from minicaffe.ops.array import Index, Shape
+from minicaffe.ops.array import HostArray, Index, Shape
 from minicaffe.ops.storage import Storage
 
 NO_NUMBERS_WHILE_TRACING = (
@@ -72,7 +72,7 @@ class View:
         axes = zip(self.shape, self.strides, strict=True)
         return self.offset + sum((size - 1) * stride for size, stride in axes)
 
-    def over(self, contents: np.ndarray) -> np.ndarray:
+    def over(self, contents: HostArray) -> HostArray:
         """The NumPy array that it stands for, given its storage's contents."""
         if self.strides == row_major(self.shape):
             return contents.reshape(-1)[self.offset :][: prod(self.shape)].reshape(self.shape)
@@ -80,7 +80,7 @@ class View:
         strides = [stride * size for stride in self.strides]
         return np.ndarray(self.shape, contents.dtype, contents.data, offset * size, strides)
 
-    def read(self) -> np.ndarray:
+    def read(self) -> HostArray:
         """Its numbers as they are now, to be read and not kept."""
         return self.over(self.storage.readable())
 

@@ -1,24 +1,26 @@
 """`map` as one PyTorch call for each step of the formula. It runs on any device."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
+from torch import Tensor
 
 from minicaffe.ops.formula import Expression
 
 _NAMES = {"and": "logical_and", "or": "logical_or", "not": "logical_not"}
 
 
-def run(expression: Expression, inputs: Sequence[Any], *outputs: Sequence[Any]) -> None:
+def run(
+    expression: Expression, inputs: Sequence[Tensor | float], *outputs: Sequence[Tensor]
+) -> None:
     out, sums, peaks = outputs
     targets = [*out, *sums, *peaks]
     like = targets[0]
 
-    def tensor(value: Any) -> Any:
-        return value if torch.is_tensor(value) else like.new_full((), value)
+    def tensor(value: Tensor | float) -> Tensor:
+        return value if isinstance(value, Tensor) else like.new_full((), value)
 
-    def apply(op: str, *operands: Any) -> Any:
+    def apply(op: str, *operands: Tensor | float) -> Tensor:
         values = list(map(tensor, operands))
         if op != "where" and op not in _NAMES:
             values = [value.to(like.dtype) for value in values]

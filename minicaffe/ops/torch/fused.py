@@ -7,16 +7,16 @@ strides are arguments, so new sizes seldom compile anything.
 
 import hashlib
 import linecache
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from math import isfinite, prod
-from typing import Any
 
-import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from minicaffe.ops.broadcast import merged_axes
+from minicaffe.ops.array import Variadic
+from minicaffe.ops.broadcast import Layout, merged_axes
 from minicaffe.ops.formula import Expression
 
 _TILE = 1024
@@ -34,14 +34,14 @@ _CALLS = {
 }
 
 
-def _text(op: str, *operands: Any) -> str:
+def _text(op: str, *operands: str | float) -> str:
     names = [_name(operand) for operand in operands]
     if op not in ("where", "and", "or", "not"):  # conditions count as 0 and 1
         names = [f"{name}.to(tl.float32)" for name in names]
     return f"{names[0]} {_INFIX[op]} {names[1]}" if op in _INFIX else _CALLS[op].format(*names)
 
 
-def _name(operand: Any) -> str:
+def _name(operand: str | float) -> str:
     if isinstance(operand, str):
         return operand
     return f"(zero + {operand if isfinite(operand) else f'float({str(operand)!r})'})"
@@ -111,17 +111,19 @@ def _true(flags: Sequence[bool]) -> list[int]:
 
 
 @cache
-def kernel(text: str) -> Any:
+def kernel(text: str) -> triton.JITFunction:
     """Triton reads a function's source, so the text is registered as though it were a file."""
     name = f"<minicaffe kernel {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-    scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
+    scope: dict[str, object] = {"tl": tl, "__name__": __name__}
     exec(compile(text, name, "exec"), scope)
     return triton.jit(scope["kernel"])
 
 
 @lru_cache(maxsize=4096)
-def _plan(expression: Expression, counts: tuple[int, ...], *layouts: Any) -> Callable[..., None]:
+def _plan(
+    expression: Expression, counts: tuple[int, ...], *layouts: Layout | None
+) -> Variadic[None]:
     roles = tuple("in" if layout else "number" for layout in layouts[: expression.inputs])
     roles += ("out",) * counts[0] + ("sum",) * counts[1] + ("peak",) * counts[2]
     axes = merged_axes([layout for layout in layouts if layout])
@@ -147,8 +149,10 @@ def _plan(expression: Expression, counts: tuple[int, ...], *layouts: Any) -> Cal
     )
 
 
-def run(expression: Expression, inputs: Sequence[Any], *outputs: Sequence[Any]) -> None:
-    operands = [x if torch.is_tensor(x) else float(x) for x in inputs]
+def run(
+    expression: Expression, inputs: Sequence[Tensor | float], *outputs: Sequence[Tensor]
+) -> None:
+    operands = [x if isinstance(x, Tensor) else float(x) for x in inputs]
     operands += [array for group in outputs for array in group]
     layouts = [None if isinstance(x, float) else (x.shape, x.stride()) for x in operands]
     _plan(expression, tuple(map(len, outputs)), *layouts)(*operands)

@@ -89,7 +89,13 @@ class Kernels:
         out.copy_(torch.where(last >= 0, x.gather(1, last.clamp(min=0)), out))
 
     def convolve(
-        self, x: Tensor, w: Tensor, bias: Tensor, y: Tensor, window: Window, rectify: bool = False
+        self,
+        x: Tensor,
+        w: Tensor,
+        bias: Tensor | None,
+        y: Tensor,
+        window: Window,
+        rectify: bool = False,
     ) -> None:
         with self._precision():
             found = _convolution(x.shape, w.shape, y.shape, window).forward(x, w)
@@ -107,7 +113,7 @@ class Kernels:
             found = _convolution(x.shape, dw.shape, dy.shape, window).weight_grad(x, dy, dw)
         (dw.add_ if accumulate else dw.copy_)(found)
 
-    def max_pool(self, x: Tensor, y: Tensor, index: Tensor, window: Window) -> None:
+    def max_pool(self, x: Tensor, y: Tensor, index: Tensor | None, window: Window) -> None:
         windows.max_pool(x, y, index, window)
 
     def sum_pool(self, x: Tensor, scale: Tensor, y: Tensor, window: Window) -> None:
@@ -130,9 +136,8 @@ class Kernels:
 def _choices(index: Tensor, count: int, shape: Shape) -> tuple[Tensor, Tensor]:
     """Which indices are in range, and all of them made safe to use."""
     valid = (index >= 0) & (index < count)
-    return valid[..., None].expand(shape), torch.where(valid, index, 0).long()[..., None].expand(
-        shape
-    )
+    safe = torch.where(valid, index, 0).long()
+    return valid[..., None].expand(shape), safe[..., None].expand(shape)
 
 
 def _over_channels(x: Tensor, size: int) -> Tensor:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from minicaffe.errors import DeviceError
-from minicaffe.ops.array import Shape, Slot
+from minicaffe.ops.array import HostArray, Operand, Shape, Slot, Variadic
 from minicaffe.ops.base import Executable, Provider
 from minicaffe.ops.formula import Formula, Term, where
 from minicaffe.ops.op import Op
@@ -48,10 +48,10 @@ class TorchOps(Provider):
         except torch.cuda.OutOfMemoryError as error:
             raise MemoryError(f"on {self.device}: {str(error).split('. ')[1]}") from None
 
-    def upload(self, host: np.ndarray, out: Tensor) -> None:
+    def upload(self, host: HostArray, out: Tensor) -> None:
         self._upload(host, out)
 
-    def download(self, array: Tensor, host: np.ndarray) -> None:
+    def download(self, array: Tensor, host: HostArray) -> None:
         torch.from_numpy(host).copy_(array)
 
     def synchronize(self) -> None:
@@ -77,7 +77,7 @@ class TorchOps(Provider):
         if op.name == "host":
             inputs = [cast(Tensor, tensor).cpu().numpy() for tensor in op.inputs]
             outputs = [np.empty(cast(Tensor, tensor).shape, self.dtype) for tensor in op.outputs]
-            cast(Callable[..., object], op.settings[0])(*inputs, *outputs)
+            cast(Variadic[object], op.settings[0])(*inputs, *outputs)
             for host, tensor in zip(outputs, op.outputs, strict=True):
                 self.upload(host, tensor)
         elif op.name == "check":
@@ -129,7 +129,7 @@ class _Graph(Executable):
         self._runs = 0
         self._replay: Callable[[], None] | None = None
 
-    def _tensor(self, operand: object) -> object:
+    def _tensor(self, operand: Operand | None) -> Operand | None:
         if isinstance(operand, Slot):
             return self._slots.setdefault(operand, self._provider.zeros(()))
         return self._provider.array(operand) if isinstance(operand, View) else operand

@@ -1,10 +1,12 @@
 """Getting host arrays onto a device without stalling it."""
 
 import weakref
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+
+from minicaffe.ops.array import HostArray
 
 
 class Uploader:
@@ -14,14 +16,14 @@ class Uploader:
     whole array moves to the device once, and later batches never cross the bus.
     """
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: torch.device) -> None:
         self.device, self.cuda = device, device.type == "cuda"
         self.room = (
             torch.cuda.get_device_properties(device).total_memory // 8 if self.cuda else 2**30
         )
-        self.resident: dict[int, Any] = {}
+        self.resident: dict[int, Tensor] = {}
 
-    def __call__(self, host: np.ndarray, out: Any) -> None:
+    def __call__(self, host: HostArray, out: Tensor) -> None:
         whole = host.base
         if (
             isinstance(whole, np.ndarray)
@@ -40,7 +42,7 @@ class Uploader:
         staged.numpy()[...] = host
         out.copy_(staged, non_blocking=True)
 
-    def _admit(self, whole: np.ndarray, like: Any) -> bool:
+    def _admit(self, whole: HostArray, like: Tensor) -> bool:
         if whole.nbytes > self.room:
             return False
         self.resident[id(whole)] = torch.tensor(whole, device=like.device).view(-1)

@@ -1,8 +1,7 @@
 """Convolution and pooling on PyTorch's kernels, with Caffe's edges."""
 
-from typing import Any
-
 import torch
+from torch import Tensor
 
 from minicaffe.ops.array import Shape, Window
 
@@ -18,12 +17,12 @@ def _margins(size: Shape, result: Shape, window: Window) -> list[tuple[int, int]
     ]
 
 
-def _padded(x: Any, margins: list[tuple[int, int]], value: float = 0.0) -> Any:
+def _padded(x: Tensor, margins: list[tuple[int, int]], value: float = 0.0) -> Tensor:
     flat = [margin for pair in reversed(margins) for margin in pair]
     return torch.constant_pad_nd(x, flat, value) if any(flat) else x
 
 
-def _cropped(x: Any, size: Shape, starts: Shape) -> Any:
+def _cropped(x: Tensor, size: Shape, starts: Shape) -> Tensor:
     return x[(..., *(slice(start, start + n) for start, n in zip(starts, size, strict=True)))]
 
 
@@ -49,28 +48,28 @@ class Convolution:
         geometry = (window.stride or [1], pad or [0], window.dilation or [1])
         self.settings = (*geometry, False, [0] * len(geometry[0]), x[1] // w[1])
 
-    def _taps(self, x: Any) -> list[Any]:
+    def _taps(self, x: Tensor) -> list[Tensor]:
         """For each tap along the first axis, the slices of a padded x that it reads."""
         stride, dilation = self.window.stride[0], self.window.dilation[0]
         return [x[:, :, t * dilation :: stride][:, :, : self.y[2]] for t in range(self.w[2])]
 
-    def _input(self, x: Any) -> Any:
+    def _input(self, x: Tensor) -> Tensor:
         x = _padded(x, self.margins)
         if self.inner:
             return torch.stack(self._taps(x), 2).movedim(3, 1).reshape(self.inner.x)
         return _with_an_axis(x)
 
-    def _output(self, y: Any) -> Any:
+    def _output(self, y: Tensor) -> Tensor:
         return y.movedim(2, 1).reshape(self.inner.y) if self.inner else _with_an_axis(y)
 
-    def forward(self, x: Any, w: Any) -> Any:
+    def forward(self, x: Tensor, w: Tensor) -> Tensor:
         if self.inner:
             y = self.inner.forward(self._input(x), w.reshape(self.inner.w))
             return y.unflatten(0, (self.y[0], -1)).movedim(1, 2)
         y = torch.convolution(self._input(x), _with_an_axis(w), None, *self.settings)
         return y.reshape(self.y)
 
-    def weight_grad(self, x: Any, dy: Any, dw: Any) -> Any:
+    def weight_grad(self, x: Tensor, dy: Tensor, dw: Tensor) -> Tensor:
         x, dy = self._input(x), self._output(dy)
         if self.inner:
             return self.inner.weight_grad(x, dy, dw.reshape(self.inner.w)).reshape(self.w)
@@ -78,7 +77,7 @@ class Convolution:
         found = aten.convolution_backward(dy, x, _with_an_axis(dw), None, *self.settings, wanted)
         return found[1].reshape(self.w)
 
-    def data_grad(self, dy: Any, w: Any) -> Any:
+    def data_grad(self, dy: Tensor, w: Tensor) -> Tensor:
         size = [n + sum(pair) for n, pair in zip(self.x[2:], self.margins, strict=True)]
         dx, dy = dy.new_empty((*self.x[:2], *size)), self._output(dy)
         if self.inner:
@@ -92,11 +91,11 @@ class Convolution:
         return _cropped(dx, self.x[2:], tuple(before for before, _ in self.margins))
 
 
-def _with_an_axis(array: Any) -> Any:
+def _with_an_axis(array: Tensor) -> Tensor:
     return array[..., None] if array.ndim == 2 else array
 
 
-def max_pool(x: Any, y: Any, index: Any, window: Window) -> None:
+def max_pool(x: Tensor, y: Tensor, index: Tensor | None, window: Window) -> None:
     size, result = x.shape[2:], y.shape[2:]
     numbers = x.nan_to_num(-torch.inf, torch.inf, -torch.inf)
     padded = _padded(numbers, _margins(size, result, window), -torch.inf)
@@ -112,13 +111,13 @@ def max_pool(x: Any, y: Any, index: Any, window: Window) -> None:
         index.copy_(torch.where(best > -torch.inf, position, -1))
 
 
-def sum_pool(x: Any, result: Shape, window: Window) -> Any:
+def sum_pool(x: Tensor, result: Shape, window: Window) -> Tensor:
     padded = _padded(x, _margins(x.shape[2:], result, window))
     sums = aten.avg_pool2d(padded, window.kernel, window.stride, [0, 0], False, True, 1)
     return _cropped(sums, result, (0, 0))
 
 
-def sum_pool_grad(dy: Any, size: Shape, window: Window) -> Any:
+def sum_pool_grad(dy: Tensor, size: Shape, window: Window) -> Tensor:
     margins = _margins(size, dy.shape[2:], window)
     spans = [
         (count - 1) * stride + kernel
