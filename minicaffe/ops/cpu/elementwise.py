@@ -3,18 +3,18 @@
 from functools import partial
 from itertools import product
 from math import inf, prod
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
-from minicaffe.ops.array import Shape, Slot
-from minicaffe.ops.broadcast import Axis, merged_axes
+from minicaffe.ops.array import DType, Slot
+from minicaffe.ops.broadcast import Axis, Layout, merged_axes
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.jit.kernel import Kernel, Plan, Table
 from minicaffe.ops.cpu.jit.partition import ceil_div, threads_for
 from minicaffe.ops.cpu.jit.simd import (
-    Int,
     Pointer,
+    Real,
     Value,
     Variable,
     context,
@@ -44,15 +44,20 @@ _SMALL_TOTAL = 32  # a total is small if each of its elements gathers this many
 
 
 def _map(
-    task: Int, _: Pointer, *operands: Any, expression: Expression, roles: tuple[str, ...]
+    task: Value,
+    _: Pointer,
+    *operands: Pointer | Value,
+    expression: Expression,
+    roles: tuple[str, ...],
 ) -> None:
     """A task's row of the table has its loop lengths, then each array's offset and strides.
 
     Along the innermost loop a stride is 1 or 0. An input with stride 0 is read from a one-vector
     buffer instead, so that a single compiled form serves every pattern of broadcasting.
     """
-    *operands, table = operands  # type: ignore[assignment]
-    arrays = [k for k, operand in enumerate(operands) if isinstance(operand, Pointer)]
+    numbers = {k: each for k, each in enumerate(operands) if isinstance(each, Value)}
+    arrays = {k: each for k, each in enumerate(operands) if isinstance(each, Pointer)}
+    table = arrays.pop(len(operands) - 1)
     row = table + task * (_LOOPS + len(arrays) * (_LOOPS + 1))
     lengths = [row[i] for i in range(_LOOPS)]
     layout = {
@@ -72,7 +77,7 @@ def _map(
         totals = {k: Variable(splat(start)) for k, (_, start) in reductions.items()}
         for i, used in vectors(lengths[-1]):
             inputs = [
-                at[k].load(i & -steps[k], used) if k in at else splat(operands[k])
+                at[k].load(i & -steps[k], used) if k in at else splat(numbers[k])
                 for k in range(expression.inputs)
             ]
             for k, result in enumerate(expression.evaluate(inputs, _apply), expression.inputs):
@@ -93,17 +98,17 @@ def _map(
         for b in loop(lengths[1]):
             for c in loop(lengths[2]):
                 offsets = {k: s[0] + a * s[1] + b * s[2] + c * s[3] for k, s in layout.items()}
-                run_row({k: operands[k] + offset for k, offset in offsets.items()})
+                run_row({k: arrays[k] + offset for k, offset in offsets.items()})
 
 
-def _apply(op: str, *operands: Any) -> Value:
+def _apply(op: str, *operands: Real) -> Value:
     first = next(operand for operand in operands if isinstance(operand, Value))
     if op in ("add", "sub", "mul", "div", "neg"):  # conditions count as 0 and 1
         operands = tuple(map(splat, operands))
     return first.apply(op, *operands)
 
 
-def _table(axes: list[Axis], cut: int, parts: int, apart: list[int]) -> np.ndarray:
+def _table(axes: list[Axis], cut: int, parts: int, apart: list[int]) -> Table:
     """One row a task. Axis `cut` is shared out; part p of array k starts p·apart[k] further on."""
     rows = []
     length, cut_strides = axes[cut]
@@ -122,9 +127,6 @@ def _table(axes: list[Axis], cut: int, parts: int, apart: list[int]) -> np.ndarr
                 row += [start + bounds[part] * stride + part * apart[k], *strides[-_LOOPS:]]
             rows.append(row)
     return np.array(rows, np.int64)
-
-
-Layout = tuple[Shape, Shape]  # an array's shape and strides
 
 
 def _nested(axes: list[Axis], roles: list[str]) -> list[Axis]:
@@ -149,7 +151,7 @@ def _cut(axes: list[Axis], threads: int, large_totals: list[int]) -> tuple[int, 
 
 
 def _plan(
-    dtype: np.dtype, formula: Formula, counts: tuple[int, int, int, int], *layouts: Layout | None
+    dtype: DType, formula: Formula, counts: tuple[int, int, int, int], *layouts: Layout | None
 ) -> Plan:
     """`counts` are of the inputs, outs, sums and peaks. A number's layout is None."""
     expression = trace(formula, counts[0])
@@ -171,7 +173,7 @@ def _plan(
     if is_copy and (transposition := plan_transposition(axes, dtype, threads)):
         return transposition
 
-    def kernel(table: np.ndarray) -> Kernel:
+    def kernel(table: Table) -> Kernel:
         constants = {"expression": expression, "roles": tuple(every_role)}
         return Kernel(_map, dtype, len(table), table, scratch=0, **constants)
 

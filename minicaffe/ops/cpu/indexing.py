@@ -1,39 +1,31 @@
 """Gather and scatter. Every index is tested before it is used."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
-import numpy as np
-
-from minicaffe.ops.array import Shape
+from minicaffe.ops.array import DType, Shape
 from minicaffe.ops.cpu.elementwise import contiguous
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel
-from minicaffe.ops.cpu.jit.partition import (
-    task_ranges,
-    threads_for,
-)
-from minicaffe.ops.cpu.jit.simd import (
-    Int,
-    Pointer,
-    either,
-    loop,
-    vectors,
-)
+from minicaffe.ops.cpu.jit.kernel import Kernel, Words
+from minicaffe.ops.cpu.jit.partition import task_ranges, threads_for
+from minicaffe.ops.cpu.jit.simd import N, Pointer, Value, either, loop, vectors
 from minicaffe.ops.view import View
 
 
-class _Plan(NamedTuple):
-    parts: int
-    width_parts: int
-    rows: int
-    picks: int
-    choices: int
-    width: int
-    index_step: int
+@dataclass
+class _Plan(Words[N]):
+    parts: N
+    width_parts: N
+    rows: N
+    picks: N
+    choices: N
+    width: N
+    index_step: N
 
 
-def _pairs(task: Int, index: Pointer, p: _Plan) -> Iterator[tuple[Int, Int, Int]]:
+def _pairs(
+    task: Value, index: Pointer, p: _Plan[Value]
+) -> Iterator[tuple[Value, Value | None, Value | None]]:
     """(offset of a pick, offset of what it picks or None, how many numbers or None for one)."""
     rows, (start, stop) = task_ranges(task, (p.parts, p.rows), (p.width_parts, p.width))
     for single in either(p.width == 1):
@@ -46,7 +38,9 @@ def _pairs(task: Int, index: Pointer, p: _Plan) -> Iterator[tuple[Int, Int, Int]
                     yield (row * p.picks + pick) * width + start, chosen, count
 
 
-def _gather(task: Int, _: Pointer, x: Pointer, index: Pointer, out: Pointer, p: _Plan) -> None:
+def _gather(
+    task: Value, _: Pointer, x: Pointer, index: Pointer, out: Pointer, p: _Plan[Value]
+) -> None:
     for pick, chosen, count in _pairs(task, index, p):
         if count is None:
             out[pick] = 0 if chosen is None else x[chosen]
@@ -56,17 +50,19 @@ def _gather(task: Int, _: Pointer, x: Pointer, index: Pointer, out: Pointer, p: 
 
 
 def _scatter(
-    task: Int, _: Pointer, x: Pointer, index: Pointer, out: Pointer, p: _Plan, *, add: bool
+    task: Value, _: Pointer, x: Pointer, index: Pointer, out: Pointer, p: _Plan[Value], *, add: bool
 ) -> None:
     for pick, chosen, count in _pairs(task, index, p):
-        if chosen is not None and count is None:
+        if chosen is None:
+            continue
+        if count is None:
             out[chosen] = out[chosen] + x[pick] if add else x[pick]
-        elif chosen is not None:
+        else:
             for i, used in vectors(count):
                 (out.add if add else out.store)(chosen + i, x.load(pick + i, used), used)
 
 
-def _plan(dtype: np.dtype, picked: Shape, table: Shape, index: Shape, add: bool | None) -> Kernel:
+def _plan(dtype: DType, picked: Shape, table: Shape, index: Shape, add: bool | None) -> Kernel:
     rows, picks, width = picked
     if table[::2] != (rows, width) or index not in ((1, picks), (rows, picks)):
         raise TypeError(f"shapes {picked}, {table} and {index} do not belong together")

@@ -4,18 +4,17 @@ A vector's worth of planes is interleaved into one padded plane of vectors. Ever
 busy whatever the plane's size, and any stride is only a different table of offsets.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from minicaffe.ops.array import Shape
-from minicaffe.ops.cpu.jit.kernel import Kernel
+from minicaffe.ops.array import DType, Shape
+from minicaffe.ops.cpu.jit.kernel import Body, Fixed, Kernel, Words
 from minicaffe.ops.cpu.jit.partition import ceil_div, divide, round_up, task_ranges
 from minicaffe.ops.cpu.jit.simd import (
-    Int,
+    N,
     Pointer,
+    Value,
     Variable,
     Vector,
     context,
@@ -31,27 +30,28 @@ from minicaffe.ops.cpu.windows import Geometry, extended
 from minicaffe.ops.formula import minimum, where
 
 
-class _Plan(NamedTuple):
-    images: int
-    channels: int
-    pixels: int
-    cells: int
-    outputs: int
-    taps: int
-    block_parts: int
-    image_parts: int
+@dataclass
+class Planes(Words[N]):
+    images: N
+    channels: N
+    pixels: N
+    cells: N
+    outputs: N
+    taps: N
+    block_parts: N
+    image_parts: N
 
 
 class Block:
     """What a kernel knows about the planes in hand. Tables hold offsets into `plane`."""
 
-    def __init__(self, scratch: Pointer, p: _Plan, *tables: Pointer) -> None:
+    def __init__(self, scratch: Pointer, p: Planes[Value], *tables: Pointer) -> None:
         self.p = p
         self.origins, self.taps, self.inside = tables
         self.weights = scratch
         self.plane = scratch + round_up(p.taps, context.lanes) * context.lanes
 
-    def each_block(self, task: Int) -> Iterator[Int]:
+    def each_block(self, task: Value) -> Iterator[Value]:
         """The first channel of each of the task's blocks."""
         p = self.p
         axes = (p.block_parts, ceil_div(p.channels, context.lanes)), (p.image_parts, p.images)
@@ -60,12 +60,14 @@ class Block:
             self.channel, self.rows = block * context.lanes, p.channels - block * context.lanes
             yield self.channel
 
-    def each_image(self) -> Iterator[Int]:
+    def each_image(self) -> Iterator[Value]:
         """The number of the block's first plane in each of the task's images."""
         for image in loop(*self.images):
             yield image * self.p.channels + self.channel
 
-    def columns(self, array: Pointer, first: Int, size: Int) -> Iterator[tuple[Int, list[Vector]]]:
+    def columns(
+        self, array: Pointer, first: Value, size: Value
+    ) -> Iterator[tuple[Value, list[Vector]]]:
         """Read planes of `size` elements, a vector's length at a time."""
         # Small planes look ahead to the block that comes next, and large ones along themselves.
         following = where(self.p.images > 1, self.p.channels, context.lanes) * size
@@ -78,13 +80,18 @@ class Block:
             for j, column in enumerate(columns):
                 self.weights.store((t + j) * context.lanes, column)
 
-    def read_plane(self, x: Pointer, first: Int) -> None:
+    def read_plane(self, x: Pointer, first: Value) -> None:
         for i, columns in self.columns(x, first, self.p.pixels):
             for j, column in enumerate(columns):
                 self.plane.store(self.inside[i + j], column)
 
     def slide(
-        self, outs: list[Pointer], first: Int, start: list[Vector], step: Any, finish: Any
+        self,
+        outs: list[Pointer],
+        first: Value,
+        start: list[Vector],
+        step: Callable[[list[Vector], Vector, Value], list[Vector]],
+        finish: Callable[[list[Vector], Value], list[Vector]],
     ) -> None:
         """For each output: state = step(state, value, tap) over the taps, then finish(state, o)."""
         p, lanes, rows = self.p, context.lanes, tile_rows()
@@ -107,7 +114,9 @@ class Block:
                 target = out + first * p.outputs + i
                 store_columns(columns, target, p.outputs, self.rows, p.outputs - i)
 
-    def spread(self, dy: Pointer, dx: Pointer, first: Int, scale: Any, weighted: bool) -> None:
+    def spread(
+        self, dy: Pointer, dx: Pointer, first: Value, scale: Pointer | None, weighted: bool
+    ) -> None:
         """The reverse of `slide` for a linear window."""
         p, lanes = self.p, context.lanes
         self.plane.fill(p.cells * lanes)
@@ -125,7 +134,7 @@ class Block:
 
 
 def plan_blocks(
-    body: Any, x: Shape, y: Shape, geometry: Geometry, dtype: np.dtype, *more: np.ndarray
+    body: Body, x: Shape, y: Shape, geometry: Geometry, dtype: DType, *more: Fixed
 ) -> tuple[Kernel, int]:
     """A kernel that makes a `Block` of its fixed arguments, and its ranges of images."""
     shape, lanes = geometry, lanes_of(dtype)
@@ -134,7 +143,7 @@ def plan_blocks(
     moved = (prod(x) + prod(y)) / lanes
     sizes = ceil_div(x[1], lanes), x[0]
     parts = divide(sizes, lambda blocks, images: blocks * images * cycles, moved * (x[0] > 1))
-    plan = _Plan(x[0], x[1], pixels, shape.cells, outputs, taps, *parts)
+    plan = Planes(x[0], x[1], pixels, shape.cells, outputs, taps, *parts)
     # After the plane come a cell of zeros, and a cell that takes what lies past the last pixel.
     tables = extended(shape.origins), shape.taps, extended(shape.inside, shape.cells + 1)
     scratch = (taps + lanes + shape.cells + 2) * lanes

@@ -1,24 +1,18 @@
 """Local response normalisation across the channels of (N, C, pixels)."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from minicaffe.ops.array import Shape
+from minicaffe.ops.array import DType, Shape
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel
-from minicaffe.ops.cpu.jit.partition import (
-    ceil_div,
-    round_up,
-    share,
-    threads_for,
-)
+from minicaffe.ops.cpu.jit.kernel import Body, Kernel, Words
+from minicaffe.ops.cpu.jit.partition import ceil_div, round_up, share, threads_for
 from minicaffe.ops.cpu.jit.simd import (
-    Int,
+    N,
     Pointer,
     Real,
+    Value,
     Variable,
     Vector,
     fma,
@@ -30,16 +24,17 @@ from minicaffe.ops.formula import exp, log, maximum, minimum
 from minicaffe.ops.view import View
 
 
-class _Plan(NamedTuple):
-    parts: int
-    images: int
-    channels: int
-    pixels: int
-    reach: int
-    run: int
+@dataclass
+class _Plan(Words[N]):
+    parts: N
+    images: N
+    channels: N
+    pixels: N
+    reach: N
+    run: N
 
 
-def _runs(task: Int, p: _Plan) -> Iterator[tuple[Int, Int]]:
+def _runs(task: Value, p: _Plan[Value]) -> Iterator[tuple[Value, Value]]:
     """Runs of pixels short enough for all their channels to stay in cache: (offset, count)."""
     runs = ceil_div(p.pixels, p.run)
     for unit in loop(*share(task, p.parts, p.images * runs)):
@@ -47,7 +42,9 @@ def _runs(task: Int, p: _Plan) -> Iterator[tuple[Int, Int]]:
         yield unit // runs * p.channels * p.pixels + start, minimum(p.pixels - start, p.run)
 
 
-def _nearby(x: Pointer, stride: Int, c: Int, used: Int, p: _Plan, squared: bool) -> Vector:
+def _nearby(
+    x: Pointer, stride: Value, c: Value, used: Value | None, p: _Plan[Value], squared: bool
+) -> Vector:
     total = Variable(splat(0))
     for other in loop(maximum(c - p.reach, 0), minimum(c + p.reach + 1, p.channels)):
         value = x.load(other * stride, used)
@@ -56,7 +53,14 @@ def _nearby(x: Pointer, stride: Int, c: Int, used: Int, p: _Plan, squared: bool)
 
 
 def _forward(
-    task: Int, _: Pointer, x: Pointer, y: Pointer, alpha: Real, beta: Real, k: Real, p: _Plan
+    task: Value,
+    _: Pointer,
+    x: Pointer,
+    y: Pointer,
+    alpha: Real,
+    beta: Real,
+    k: Real,
+    p: _Plan[Value],
 ) -> None:
     for start, count in _runs(task, p):
         for c in loop(p.channels):
@@ -67,9 +71,17 @@ def _forward(
 
 
 def _backward(
-    task: Int, terms: Pointer, x: Pointer, y: Pointer, dy: Pointer, dx: Pointer, *rest: Any
+    task: Value,
+    terms: Pointer,
+    x: Pointer,
+    y: Pointer,
+    dy: Pointer,
+    dx: Pointer,
+    alpha: Real,
+    beta: Real,
+    k: Real,
+    p: _Plan[Value],
 ) -> None:
-    alpha, beta, k, p = rest
     for start, count in _runs(task, p):
         for c in loop(p.channels):
             for i, used in vectors(count):
@@ -85,7 +97,7 @@ def _backward(
                 dx.add(at, -2 * alpha * beta * x.load(at, used) * nearby, used)
 
 
-def _plan(dtype: np.dtype, body: Any, shape: Shape, size: int) -> Kernel:
+def _plan(dtype: DType, body: Body, shape: Shape, size: int) -> Kernel:
     pixels, parts = prod(shape[2:]), threads_for(2 * prod(shape))
     runs = round_up(ceil_div(pixels, 512), ceil_div(parts, max(shape[0], 1)))
     run = max(round_up(ceil_div(pixels, max(runs, 1)), 16), 16)

@@ -1,35 +1,42 @@
 """Max pooling, and the sums behind average pooling."""
 
 from math import inf
-from typing import Any
 
 import numpy as np
 
-from minicaffe.ops.array import Shape, Window
+from minicaffe.ops.array import DType, Shape, Window
 from minicaffe.ops.cpu import elementwise
-from minicaffe.ops.cpu.interleaved import Block, plan_blocks
+from minicaffe.ops.cpu.interleaved import Block, Planes, plan_blocks
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel
-from minicaffe.ops.cpu.jit.simd import Int, Pointer, Vector, context, splat
+from minicaffe.ops.cpu.jit.kernel import Body, Fixed, Kernel
+from minicaffe.ops.cpu.jit.simd import Pointer, Value, Vector, context, splat
 from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.cpu.windows import Geometry, extended, offsets, table_bytes
 from minicaffe.ops.formula import maximum, minimum, multiply, where
 from minicaffe.ops.view import View
 
 
-def _max_pool(task: Int, scratch: Pointer, x: Pointer, y: Pointer, index: Any, *plan: Any) -> None:
+def _max_pool(
+    task: Value,
+    scratch: Pointer,
+    x: Pointer,
+    y: Pointer,
+    index: Pointer | None,
+    p: Planes[Value],
+    *tables: Pointer,
+) -> None:
     """`corners` is each window's first cell inside the image, and `starts` and `steps` make up
     positions in the unpadded plane."""
-    *common, corners, starts, steps = plan
-    block = Block(scratch, *common)
-    block.plane.fill(block.p.cells * context.lanes, -inf)
-    block.plane.store(block.p.cells * context.lanes, 0)
+    *common, corners, starts, steps = tables
+    block = Block(scratch, p, *common)
+    block.plane.fill(p.cells * context.lanes, -inf)
+    block.plane.store(p.cells * context.lanes, 0)
 
-    def step(state: list[Vector], value: Vector, t: Int) -> list[Vector]:
+    def step(state: list[Vector], value: Vector, t: Value) -> list[Vector]:
         best, position = state
         return [maximum(best, value), where(value > best, steps[t], position)]
 
-    def finish(state: list[Vector], o: Int) -> list[Vector]:
+    def finish(state: list[Vector], o: Value) -> list[Vector]:
         best, position = state
         found = best > -inf
         fallback = block.plane.load(corners[o])
@@ -41,10 +48,16 @@ def _max_pool(task: Int, scratch: Pointer, x: Pointer, y: Pointer, index: Any, *
 
 
 def _sum_pool(
-    task: Int, scratch: Pointer, x: Pointer, scale: Pointer, y: Pointer, *plan: Any
+    task: Value,
+    scratch: Pointer,
+    x: Pointer,
+    scale: Pointer,
+    y: Pointer,
+    p: Planes[Value],
+    *tables: Pointer,
 ) -> None:
-    block = Block(scratch, *plan)
-    block.plane.fill(block.p.cells * context.lanes)
+    block = Block(scratch, p, *tables)
+    block.plane.fill(p.cells * context.lanes)
     for first in block.each_block(task):
         block.read_plane(x, first)
         block.slide(
@@ -52,20 +65,26 @@ def _sum_pool(
             first,
             [splat(0)],
             lambda state, value, t: [state[0] + value],
-            lambda state, o: [state[0] * scale[minimum(o, block.p.outputs - 1)]],
+            lambda state, o: [state[0] * scale[minimum(o, p.outputs - 1)]],
         )
 
 
 def _sum_pool_grad(
-    task: Int, scratch: Pointer, dy: Pointer, scale: Pointer, dx: Pointer, *plan: Any
+    task: Value,
+    scratch: Pointer,
+    dy: Pointer,
+    scale: Pointer,
+    dx: Pointer,
+    p: Planes[Value],
+    *tables: Pointer,
 ) -> None:
-    block = Block(scratch, *plan)
+    block = Block(scratch, p, *tables)
     for first in block.each_block(task):
         block.spread(dy, dx, first, scale, weighted=False)
 
 
-def _plan(dtype: np.dtype, body: Any, x: Shape, y: Shape, window: Window) -> Kernel:
-    more: tuple[np.ndarray, ...] = ()
+def _plan(dtype: DType, body: Body, x: Shape, y: Shape, window: Window) -> Kernel:
+    more: tuple[Fixed, ...] = ()
     shape, size = Geometry(x[2:], y[2:], window), x[2:]
     if body is _max_pool:
         axes = zip(y[2:], window.stride, window.pad, strict=True)
@@ -80,7 +99,7 @@ def _plan(dtype: np.dtype, body: Any, x: Shape, y: Shape, window: Window) -> Ker
     return plan_blocks(body, (*planes, *x[2:]), (*planes, *y[2:]), shape, dtype, *more)[0]
 
 
-def _planned(code: Code, body: Any, x: View, y: View, window: Window) -> Kernel:
+def _planned(code: Code, body: Body, x: View, y: View, window: Window) -> Kernel:
     size = table_bytes(x.shape, y.shape)
     return code.plan(_plan, body, x.shape, y.shape, window, table_bytes=size)
 

@@ -1,18 +1,18 @@
 """Turning operations into commands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import cast
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from minicaffe.ops.array import Operand, Shape, Slot
+from minicaffe.ops.array import DType, Element, HostArray, Operand, Shape, Slot, Variadic
 from minicaffe.ops.base import Provider
 from minicaffe.ops.cpu import elementwise, indexing, lrn, pooling
 from minicaffe.ops.cpu.conv import choose as convolution
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel
+from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
 from minicaffe.ops.cpu.jit.simd import Pointer, Value
 from minicaffe.ops.cpu.jit.workspace import Plans, Workspace
 from minicaffe.ops.cpu.matmul.choose import matmul
@@ -22,7 +22,7 @@ from minicaffe.ops.storage import Storage
 from minicaffe.ops.view import View
 from minicaffe.system import aligned_zeros
 
-_LOWERINGS: dict[str, Callable[..., None]] = {
+_LOWERINGS: dict[str, Plan] = {
     "matmul": matmul,
     "gather": indexing.gather,
     "scatter": indexing.scatter,
@@ -35,14 +35,14 @@ _LOWERINGS: dict[str, Callable[..., None]] = {
     "lrn": lrn.lrn,
     "lrn_grad": lrn.lrn_grad,
 }
-_apply: Callable[..., None] = elementwise.apply
+_apply: Plan = elementwise.apply
 
 
 def _is_not_zero(task: Value, _: Pointer, number: Pointer, flag: Pointer) -> None:
     flag[0] = number[0] != 0
 
 
-def _plan_test(dtype: np.dtype) -> Kernel:
+def _plan_test(dtype: DType) -> Kernel:
     return Kernel(_is_not_zero, dtype, 1)
 
 
@@ -63,20 +63,20 @@ class CpuOps(Provider):
 
     on_host = True
 
-    def __init__(self, dtype: DTypeLike = np.float32) -> None:
+    def __init__(self, dtype: DType | type[Element] = np.float32) -> None:
         super().__init__(dtype)
         self.workspace, self.plans = Workspace(), Plans()
 
     def for_net(self) -> "CpuOps":
         return type(self)(self.dtype)
 
-    def zeros(self, shape: Shape) -> np.ndarray:
+    def zeros(self, shape: Shape) -> HostArray:
         return aligned_zeros(prod(shape), self.dtype).reshape(shape)
 
-    def asarray(self, values: ArrayLike) -> np.ndarray:
+    def asarray(self, values: ArrayLike) -> HostArray:
         return np.array(values, self.dtype, order="C")
 
-    def array(self, view: View) -> np.ndarray:
+    def array(self, view: View) -> HostArray:
         return view.over(view.storage.writable())
 
     def compile(self, ops: Sequence[Op]) -> Code:
@@ -92,9 +92,9 @@ class CpuOps(Provider):
 
     def submit(self, op: Op) -> None:
         if op.name == "host":
-            cast(Callable[..., object], op.settings[0])(*op.inputs, *op.outputs)
+            cast(Variadic[object], op.settings[0])(*op.inputs, *op.outputs)
         elif op.name == "check":
-            if cast(np.ndarray, op.inputs[0]).item():
+            if cast(HostArray, op.inputs[0]).item():
                 raise op.fault()
         else:
             self._run_alone(op)
@@ -114,8 +114,8 @@ class CpuOps(Provider):
             return self.compile([general]), general.inputs + general.outputs + general.totals
 
         key = op.name, len(op.inputs), len(op.outputs), layouts, op.settings
-        shape = cast(np.ndarray, (op.outputs + op.totals)[0]).shape
-        tables = 0 if op.name == "map" else table_bytes(cast(np.ndarray, operands[0]).shape, shape)
+        shape = cast(HostArray, (op.outputs + op.totals)[0]).shape
+        tables = 0 if op.name == "map" else table_bytes(cast(HostArray, operands[0]).shape, shape)
         code, stand_ins = self.plans.get(key, compiled, tables)
         arguments = []
         for stand_in, operand in zip(stand_ins, operands, strict=True):
@@ -141,16 +141,16 @@ class Argument(Storage):
 
     is_input = True
 
-    def __init__(self, array: np.ndarray) -> None:
+    def __init__(self, array: HostArray) -> None:
         self.dtype = array.dtype
         self.array: object = array
 
     @staticmethod
-    def view_of(array: np.ndarray) -> View:
+    def view_of(array: HostArray) -> View:
         strides = tuple([stride // array.itemsize for stride in array.strides])
         return View(Argument(array), array.shape, 0, strides)
 
-    def writable(self, keep: bool = True) -> np.ndarray:
-        return cast(np.ndarray, self.array)
+    def writable(self, keep: bool = True) -> HostArray:
+        return cast(HostArray, self.array)
 
     readable = writable

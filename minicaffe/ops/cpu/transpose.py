@@ -1,37 +1,27 @@
 """Copies that turn an array, which `map` would do one number at a time."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
-import numpy as np
-
+from minicaffe.ops.array import DType
 from minicaffe.ops.broadcast import Axis
-from minicaffe.ops.cpu.jit.kernel import Kernel
-from minicaffe.ops.cpu.jit.partition import (
-    ceil_div,
-    share,
-)
-from minicaffe.ops.cpu.jit.simd import (
-    Int,
-    Pointer,
-    context,
-    load_columns,
-    loop,
-    when,
-)
+from minicaffe.ops.cpu.jit.kernel import Kernel, Words
+from minicaffe.ops.cpu.jit.partition import ceil_div, share
+from minicaffe.ops.cpu.jit.simd import N, Pointer, Value, context, load_columns, loop, when
 
 
-class _Turn(NamedTuple):
-    parts: int
-    batch: int
-    rows: int
-    columns: int
-    x_batch: int
-    x_row: int
-    out_batch: int
-    out_column: int
+@dataclass
+class _Turn(Words[N]):
+    parts: N
+    batch: N
+    rows: N
+    columns: N
+    x_batch: N
+    x_row: N
+    out_batch: N
+    out_column: N
 
 
-def _transpose(task: Int, _: Pointer, x: Pointer, out: Pointer, p: _Turn) -> None:
+def _transpose(task: Value, _: Pointer, x: Pointer, out: Pointer, p: _Turn[Value]) -> None:
     """out[b, column, row] = x[b, row, column], in squares of a vector's side."""
     lanes = context.lanes
     strips = ceil_div(p.rows, lanes)
@@ -45,7 +35,7 @@ def _transpose(task: Int, _: Pointer, x: Pointer, out: Pointer, p: _Turn) -> Non
                     target.store((start + j) * p.out_column, column, p.rows - row)
 
 
-def plan_transposition(axes: list[Axis], dtype: np.dtype, threads: int) -> Kernel | None:
+def plan_transposition(axes: list[Axis], dtype: DType, threads: int) -> Kernel | None:
     """For a copy whose source and result are each contiguous along a different axis."""
     along_x, along_out = ([a for a in axes if a[1][side] == 1] for side in (0, 1))
     if len(axes) > 3 or len(along_x) != 1 or len(along_out) != 1 or along_x == along_out:

@@ -6,17 +6,18 @@ from math import prod
 import numpy as np
 
 from minicaffe.ops.array import Shape, Window
+from minicaffe.ops.cpu.jit.kernel import Table
 
 
-def offsets(counts: Shape, steps: Shape, starts: Shape, plane: Shape) -> np.ndarray:
+def offsets(counts: Shape, steps: Shape, starts: Shape, plane: Shape) -> Table:
     """The flat positions in `plane` of a regular grid, in row-major order."""
-    flat = np.zeros(1, np.int64)
+    flat: Table = np.zeros(1, np.int64)
     for count, step, start, size in zip(counts, steps, starts, plane, strict=True):
         flat = (flat[:, None] * size + np.arange(start, start + count * step, step)).ravel()
     return flat
 
 
-def extended(table: np.ndarray, value: int | None = None) -> np.ndarray:
+def extended(table: Table, value: int | None = None) -> Table:
     """A table that can be read a vector's length past its end, where it repeats a value."""
     return np.concatenate([table, np.full(16, table[-1] if value is None else value)])
 
@@ -40,9 +41,9 @@ class Geometry:
         self.taps = offsets(window.kernel, window.dilation, zeros, self.padded)
 
     @cached_property
-    def inside(self) -> np.ndarray:
+    def inside(self) -> Table:
         return offsets(self.size, (1,) * len(self.size), self.pad, self.padded)
 
-    def row_starts(self) -> np.ndarray:
+    def row_starts(self) -> Table:
         """Where each row of the input, along its last axis, lies."""
         return offsets((*self.size[:-1], 1), (1,) * len(self.size), self.pad, self.padded)

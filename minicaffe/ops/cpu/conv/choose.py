@@ -3,9 +3,7 @@
 from math import inf, prod
 from typing import Literal
 
-import numpy as np
-
-from minicaffe.ops.array import Shape, Window
+from minicaffe.ops.array import DType, Shape, Window
 from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.conv import winograd
 from minicaffe.ops.cpu.conv.depthwise import Depthwise
@@ -15,10 +13,7 @@ from minicaffe.ops.cpu.conv.winograd import Winograd
 from minicaffe.ops.cpu.conv.winograd_matrices import TILE
 from minicaffe.ops.cpu.jit.code import Code
 from minicaffe.ops.cpu.jit.kernel import Plan
-from minicaffe.ops.cpu.jit.partition import (
-    ceil_div,
-    round_up,
-)
+from minicaffe.ops.cpu.jit.partition import ceil_div, round_up
 from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.cpu.windows import table_bytes
 from minicaffe.ops.view import View
@@ -33,7 +28,7 @@ _ONE_BY_ONE_EDGE = 0.85  # It turns nothing, so it wins even with its vectors th
 
 
 def method(
-    direction: Direction, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype
+    direction: Direction, x: Shape, w: Shape, y: Shape, window: Window, dtype: DType
 ) -> Method:
     """The class of plans that is expected to take the fewest cycles."""
     if w[1] == 1 and w[0] == x[1] > 1:
@@ -61,9 +56,7 @@ def method(
     return min(cycles, key=cycles.__getitem__)
 
 
-def _plan(
-    dtype: np.dtype, direction: Direction, x: Shape, w: Shape, y: Shape, window: Window
-) -> Plan:
+def _plan(dtype: DType, direction: Direction, x: Shape, w: Shape, y: Shape, window: Window) -> Plan:
     if not window.kernel:  # no spatial axes
         x, w, y, window = (*x, 1), (*w, 1), (*y, 1), Window((1,), (1,), (0,), (1,))
     plans = method(direction, x, w, y, window, dtype)(x, w, y, window, dtype)

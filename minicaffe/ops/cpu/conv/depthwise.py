@@ -1,30 +1,36 @@
 """Convolution with one filter for each channel."""
 
-from typing import Any
-
-import numpy as np
-
-from minicaffe.ops.array import Shape, Window
+from minicaffe.ops.array import DType, Shape, Window
 from minicaffe.ops.cpu.conv.direct import in_copies
-from minicaffe.ops.cpu.interleaved import Block, plan_blocks
+from minicaffe.ops.cpu.interleaved import Block, Planes, plan_blocks
 from minicaffe.ops.cpu.jit.kernel import Plan
-from minicaffe.ops.cpu.jit.simd import Int, Pointer, Real, context, fma, loop, splat, store_columns
+from minicaffe.ops.cpu.jit.simd import (
+    Pointer,
+    Real,
+    Value,
+    context,
+    fma,
+    loop,
+    splat,
+    store_columns,
+)
 from minicaffe.ops.cpu.windows import Geometry
 from minicaffe.ops.formula import maximum
 
 
 def _depthwise(
-    task: Int,
+    task: Value,
     scratch: Pointer,
     x: Pointer,
     w: Pointer,
-    bias: Any,
+    bias: Pointer | None,
     y: Pointer,
     low: Real,
-    *plan: Any,
+    p: Planes[Value],
+    *tables: Pointer,
 ) -> None:
-    block = Block(scratch, *plan)
-    block.plane.fill(block.p.cells * context.lanes)
+    block = Block(scratch, p, *tables)
+    block.plane.fill(p.cells * context.lanes)
     for channel in block.each_block(task):
         block.read_weights(w)
         shift = splat(0) if bias is None else bias.load(channel, block.rows)
@@ -42,9 +48,15 @@ def _depthwise(
 
 
 def _depthwise_data_grad(
-    task: Int, scratch: Pointer, dy: Pointer, w: Pointer, dx: Pointer, *plan: Any
+    task: Value,
+    scratch: Pointer,
+    dy: Pointer,
+    w: Pointer,
+    dx: Pointer,
+    p: Planes[Value],
+    *tables: Pointer,
 ) -> None:
-    block = Block(scratch, *plan)
+    block = Block(scratch, p, *tables)
     for _ in block.each_block(task):
         block.read_weights(w)
         for first in block.each_image():
@@ -52,10 +64,17 @@ def _depthwise_data_grad(
 
 
 def _depthwise_weight_grad(
-    task: Int, scratch: Pointer, x: Pointer, dy: Pointer, dw: Pointer, add: Real, *plan: Any
+    task: Value,
+    scratch: Pointer,
+    x: Pointer,
+    dy: Pointer,
+    dw: Pointer,
+    add: Value,
+    p: Planes[Value],
+    *tables: Pointer,
 ) -> None:
-    block, lanes = Block(scratch, *plan), context.lanes
-    p, totals = block.p, block.weights
+    block, lanes = Block(scratch, p, *tables), context.lanes
+    totals = block.weights
     dw += task % p.image_parts * p.channels * p.taps
     block.plane.fill(p.cells * lanes)
     for channel in block.each_block(task):
@@ -78,7 +97,7 @@ def _depthwise_weight_grad(
 class Depthwise:
     """Plans for one set of shapes."""
 
-    def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype) -> None:
+    def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: DType) -> None:
         self.shapes = (x, y, Geometry(x[2:], y[2:], window), dtype)
 
     def forward(self) -> Plan:

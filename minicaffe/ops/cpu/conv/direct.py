@@ -6,15 +6,15 @@ number of axes change only the tables. x is (N, G·C, pixels), w is (G·K, C, ta
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from minicaffe.ops.array import Shape, Window
+from minicaffe.ops.array import DType, Shape, Window
 from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.jit.kernel import Body, Kernel, Plan, Words
 from minicaffe.ops.cpu.jit.partition import (
     ceil_div,
     divide,
@@ -24,9 +24,10 @@ from minicaffe.ops.cpu.jit.partition import (
     threads_for,
 )
 from minicaffe.ops.cpu.jit.simd import (
-    Int,
+    N,
     Pointer,
     Real,
+    Value,
     context,
     either,
     load_columns,
@@ -43,28 +44,35 @@ from minicaffe.ops.formula import maximum, minimum, where
 from minicaffe.ops.view import View
 
 
-class _Plan(NamedTuple):
-    images: int
-    groups: int
-    channels: int
-    filters: int
-    pixels: int
-    cells: int  # in a padded plane
-    outputs: int
-    taps: int
+@dataclass
+class _Plan(Words[N]):
+    images: N
+    groups: N
+    channels: N
+    filters: N
+    pixels: N
+    cells: N  # in a padded plane
+    outputs: N
+    taps: N
     # A unit of work is several whole small images, or a run of one large image's outputs.
-    unit_images: int
-    unit_outputs: int
-    group_parts: int
-    vector_parts: int
-    unit_parts: int
+    unit_images: N
+    unit_outputs: N
+    group_parts: N
+    vector_parts: N
+    unit_parts: N
+
+    @property
+    def tasks(self) -> N:
+        return self.group_parts * self.vector_parts * self.unit_parts
 
 
-def _units(p: _Plan) -> Int:
+def _units(p: _Plan[N]) -> N:
     return ceil_div(p.images, p.unit_images) * ceil_div(p.outputs, p.unit_outputs)
 
 
-def _each_unit(units: tuple[Int, Int], p: _Plan) -> Iterator[tuple[Int, Int, Int, Int]]:
+def _each_unit(
+    units: tuple[Value, Value], p: _Plan[Value]
+) -> Iterator[tuple[Value, Value, Value, Value]]:
     """(first image, images, first output, outputs)."""
     runs = ceil_div(p.outputs, p.unit_outputs)
     for unit in loop(*units):
@@ -73,7 +81,9 @@ def _each_unit(units: tuple[Int, Int], p: _Plan) -> Iterator[tuple[Int, Int, Int
         yield image, images, start, minimum(p.outputs - start, p.unit_outputs)
 
 
-def _each_panel(task: Int, p: _Plan, channels: Int, units: Int) -> Iterator[tuple[Any, ...]]:
+def _each_panel(
+    task: Value, p: _Plan[Value], channels: Value, units: Value
+) -> Iterator[tuple[Value, Value, Value, tuple[Value, Value]]]:
     """(group, first channel of the panel, its width in vectors, the task's range of units)."""
     axes = (p.group_parts, p.groups), (p.vector_parts, ceil_div(channels, context.lanes))
     groups, own, unit_range = task_ranges(task, *axes, (p.unit_parts, units))
@@ -82,7 +92,9 @@ def _each_panel(task: Int, p: _Plan, channels: Int, units: Int) -> Iterator[tupl
             yield group, vector * context.lanes, width, unit_range
 
 
-def _pack(source: Pointer, stride: Int, rows: Int, count: Int, panel: Pointer, width: Int) -> None:
+def _pack(
+    source: Pointer, stride: Value, rows: Value, count: Value, panel: Pointer, width: Value
+) -> None:
     """panel[i][r] = source[r·stride + i]. It may write up to a vector's length past `count`."""
     lanes = context.lanes
     for v in loop(width):
@@ -96,14 +108,14 @@ def _pack(source: Pointer, stride: Int, rows: Int, count: Int, panel: Pointer, w
 
 
 def _forward(
-    task: Int,
+    task: Value,
     panel: Pointer,
     x: Pointer,
     w: Pointer,
-    bias: Any,
+    bias: Pointer | None,
     y: Pointer,
     low: Real,
-    p: _Plan,
+    p: _Plan[Value],
     origins: Pointer,
     taps: Pointer,
 ) -> None:
@@ -137,13 +149,13 @@ def _forward(
 
 
 def _weight_grad(
-    task: Int,
+    task: Value,
     totals: Pointer,
     x: Pointer,
     dy: Pointer,
     dw: Pointer,
-    add: Real,
-    p: _Plan,
+    add: Value,
+    p: _Plan[Value],
     origins: Pointer,
     taps: Pointer,
 ) -> None:
@@ -178,12 +190,12 @@ def _weight_grad(
 
 
 def _data_grad(
-    task: Int,
+    task: Value,
     panel: Pointer,
     dy: Pointer,
     w: Pointer,
     dx: Pointer,
-    p: _Plan,
+    p: _Plan[Value],
     origins: Pointer,
     taps: Pointer,
     inside: Pointer,
@@ -225,8 +237,8 @@ def _data_grad(
                             )
                             for r, values in enumerate(multiply(left, known, terms)):
                                 cell = image + (origins[start + i + r] + taps[t]) * known * lanes
-                                for v, value in enumerate(values):
-                                    cell.add(v * lanes, value)
+                                for j, value in enumerate(values):
+                                    cell.add(j * lanes, value)
             for v in loop(width):
                 out = dx + ((n * p.groups + group) * p.channels + first + v * lanes) * p.pixels
                 for i in loop(0, p.pixels, lanes):
@@ -236,15 +248,18 @@ def _data_grad(
                     store_columns(columns, out + i, p.pixels, room - v * lanes, p.pixels - i)
 
 
-class _Padding(NamedTuple):
-    parts: int
-    planes: int
-    rows: int
-    width: int
-    cells: int
+@dataclass
+class _Padding(Words[N]):
+    parts: N
+    planes: N
+    rows: N
+    width: N
+    cells: N
 
 
-def _pad(task: Int, _: Pointer, x: Pointer, out: Pointer, p: _Padding, starts: Pointer) -> None:
+def _pad(
+    task: Value, _: Pointer, x: Pointer, out: Pointer, p: _Padding[Value], starts: Pointer
+) -> None:
     for plane in loop(*share(task, p.parts, p.planes)):
         (out + plane * p.cells).fill(p.cells)
         for row in loop(p.rows):
@@ -272,7 +287,7 @@ def in_copies(kernel: Kernel, copies: int) -> Plan:
 class Direct:
     """Plans for one set of shapes."""
 
-    def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype) -> None:
+    def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: DType) -> None:
         self.dtype, self.lanes, self.x = dtype, lanes_of(dtype), x
         self.geometry = Geometry(x[2:], y[2:], window)
         self.vectors = (prod(x) + prod(y)) / self.lanes
@@ -280,14 +295,16 @@ class Direct:
         sizes = (prod(x[2:]), self.geometry.cells, prod(y[2:]), prod(w[2:]))
         self.plan = _Plan(x[0], groups, w[1], w[0] // groups, *sizes, 1, 1, 1, 1, 1)
 
-    def _divided(self, plan: _Plan, channels: int, units: int, work: float, setup: float) -> _Plan:
+    def _divided(
+        self, plan: _Plan[int], channels: int, units: int, work: float, setup: float
+    ) -> _Plan[int]:
         def cycles(groups: int, width: int, share: int) -> float:
             return groups * (width + 0.3) * (share * work + setup)
 
         parts = divide((plan.groups, ceil_div(channels, self.lanes), units), cycles, self.vectors)
-        return _Plan(*plan[:-3], *parts)
+        return replace(plan, group_parts=parts[0], vector_parts=parts[1], unit_parts=parts[2])
 
-    def _over_outputs(self, body: Any, unit: int, setup: float) -> tuple[Kernel, int]:
+    def _over_outputs(self, body: Body, unit: int, setup: float) -> tuple[Kernel, int]:
         """Forward and the weight gradient share their tables. Returns the ranges of units too.
 
         A unit has about `unit` outputs, and a panel costs `setup` cycles for each weight.
@@ -299,7 +316,7 @@ class Direct:
         if p.images < threads and p.outputs > 4 * lanes:
             runs = round_up(runs, threads)
         outputs = p.outputs if runs == 1 else round_up(ceil_div(p.outputs, runs), lanes)
-        p = p._replace(unit_images=images, unit_outputs=outputs)
+        p = replace(p, unit_images=images, unit_outputs=outputs)
         depth = p.channels * p.taps
         p = self._divided(
             p, p.filters, _units(p), images * outputs * (depth / 2 + 8), setup * depth
@@ -307,7 +324,7 @@ class Direct:
         origins = np.add.outer(np.arange(images) * self.x[1] * p.cells, shape.origins).ravel()
         taps = np.add.outer(np.arange(p.channels) * p.cells, shape.taps).ravel()
         scratch = (depth + images * outputs + 3 * lanes) * WIDTH * lanes
-        kernel = Kernel(body, self.dtype, prod(p[-3:]), p, origins, extended(taps), scratch=scratch)
+        kernel = Kernel(body, self.dtype, p.tasks, p, origins, extended(taps), scratch=scratch)
         return kernel, p.unit_parts
 
     def _padding_first(self, plan: Plan) -> Plan:
@@ -340,4 +357,4 @@ class Direct:
         tables = extended(shape.origins), shape.taps, extended(shape.inside)
         width = min(ceil_div(p.channels, self.lanes), WIDTH)
         scratch = ((depth + p.filters) * WIDTH + p.cells * width) * self.lanes
-        return Kernel(_data_grad, self.dtype, prod(p[-3:]), p, *tables, scratch=scratch)
+        return Kernel(_data_grad, self.dtype, p.tasks, p, *tables, scratch=scratch)

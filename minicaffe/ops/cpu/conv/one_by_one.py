@@ -1,14 +1,14 @@
 """The convolutions that are best done as plain matrix products."""
 
+from dataclasses import dataclass
 from math import inf
-from typing import Any, NamedTuple
 
 from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.conv.direct import Direct
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.jit.kernel import Kernel, Plan, Words
 from minicaffe.ops.cpu.jit.partition import share, threads_for
-from minicaffe.ops.cpu.jit.simd import Int, Pointer, loop
+from minicaffe.ops.cpu.jit.simd import N, Pointer, Value, loop
 from minicaffe.ops.cpu.matmul.packed import tiled
 from minicaffe.ops.view import View
 
@@ -36,19 +36,26 @@ class OneByOne(Direct):
         return lambda code, dy, w, dx: product(code, self._transposed(code, w), dy, dx, None, -inf)
 
 
-class _Fold(NamedTuple):
-    parts: int
-    planes: int
-    taps: int
-    outputs: int
-    cells: int
-    pixels: int
+@dataclass
+class _Fold(Words[N]):
+    parts: N
+    planes: N
+    taps: N
+    outputs: N
+    cells: N
+    pixels: N
 
 
 def _col2im(
-    task: Int, plane: Pointer, columns: Pointer, dx: Pointer, p: _Fold, *tables: Any
+    task: Value,
+    plane: Pointer,
+    columns: Pointer,
+    dx: Pointer,
+    p: _Fold[Value],
+    origins: Pointer,
+    taps: Pointer,
+    inside: Pointer,
 ) -> None:
-    origins, taps, inside = tables
     for number in loop(*share(task, p.parts, p.planes)):
         plane.fill(p.cells)
         for t in loop(p.taps):

@@ -7,20 +7,25 @@ bands as are transformed, multiplied and written while they stay in cache.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from math import inf, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from minicaffe.ops.array import Shape, Window
+from minicaffe.ops.array import DType, Shape, Window
 from minicaffe.ops.cpu.conv.direct import in_copies
-from minicaffe.ops.cpu.conv.winograd_matrices import POINTS, TILE, matrices, transform
-from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.conv.winograd_matrices import POINTS, TILE, Matrix, matrices, transform
+from minicaffe.ops.cpu.jit.kernel import Body, Fixed, Kernel, Plan, Words
 from minicaffe.ops.cpu.jit.partition import ceil_div, divide, round_up, task_ranges
 from minicaffe.ops.cpu.jit.simd import (
     Int,
+    N,
     Pointer,
     Real,
+    Value,
+    Vector,
     context,
     either,
     load_columns,
@@ -36,42 +41,52 @@ from minicaffe.ops.cpu.windows import offsets
 from minicaffe.ops.formula import maximum, minimum
 
 
-class _Side(NamedTuple):
+@dataclass
+class _Side(Words[N]):
     """The input or the output. A band of it is staged, channels last, in rows of `span` cells."""
 
-    channels: int  # of one group
-    height: int
-    width: int
-    pad: int
-    span: int
-    staged_at: int  # in the scratch space, like its transformed tiles
-    tiles_at: int
-    point_step: int
+    channels: N  # of one group
+    height: N
+    width: N
+    pad: N
+    span: N
+    staged_at: N  # in the scratch space, like its transformed tiles
+    tiles_at: N
+    point_step: N
 
 
-class _Plan(NamedTuple):
-    images: int
-    groups: int
-    down: int  # tiles
-    across: int
-    block: int  # bands
-    weights_at: int
-    keep: int  # whether a panel of transformed weights must outlast a block
-    group_parts: int
-    vector_parts: int
-    band_parts: int
+@dataclass
+class _Plan(Words[N]):
+    images: N
+    groups: N
+    down: N  # tiles
+    across: N
+    block: N  # bands
+    weights_at: N
+    keep: N  # whether a panel of transformed weights must outlast a block
+    group_parts: N
+    vector_parts: N
+    band_parts: N
+
+
+def _shifted(shift: Vector, low: Real, y: Vector) -> Vector:
+    return maximum(y + shift, low)
 
 
 class _Bands:
     """Moves one side's bands between its array and tiles[point][tile][channel]."""
 
-    def __init__(self, array: Pointer, scratch: Pointer, p: _Plan, side: _Side, cells: Pointer):
+    def __init__(
+        self, array: Pointer, scratch: Pointer, p: _Plan[Value], side: _Side[Value], cells: Pointer
+    ) -> None:
         self.array, self.p, self.side, self.cells = array, p, side, cells
         self.staged, self.tiles = scratch + side.staged_at, scratch + side.tiles_at
         self.staged_steps = side.span * context.lanes, context.lanes
         self.pixels = side.height * side.width
 
-    def _each(self, group: Int, bands: Any, vector: Int, width: Int) -> Iterator[tuple[Any, ...]]:
+    def _each(
+        self, group: Value, bands: tuple[Value, Value], vector: Int, width: Value
+    ) -> Iterator[tuple[Value, Pointer, Value, Pointer]]:
         """(first channel, its plane, the band's first row, its first tile) for each vector."""
         p, lanes = self.p, context.lanes
         for band in loop(bands[0], bands[1]):
@@ -82,7 +97,14 @@ class _Bands:
                 top = band % p.down * TILE - self.side.pad
                 yield channel, self.array + plane * self.pixels, top, tiles
 
-    def read(self, matrix: np.ndarray, group: Int, bands: Any, vector: Int, width: Int) -> None:
+    def read(
+        self,
+        matrix: Matrix,
+        group: Value,
+        bands: tuple[Value, Value],
+        vector: Int,
+        width: Value,
+    ) -> None:
         side, lanes, (points, rows) = self.side, context.lanes, matrix.shape
         for channel, planes, top, tiles in self._each(group, bands, vector, width):
             for row in loop(rows):
@@ -105,9 +127,18 @@ class _Bands:
                 steps = points * side.point_step, side.point_step
                 transform(matrix, corner, self.staged_steps, out, steps)
 
-    def write(self, matrix: np.ndarray, bias: Any, low: Real, group: Int, *where: Any) -> None:
-        side, lanes, width = self.side, context.lanes, where[-1]
-        for channel, planes, top, tiles in self._each(group, *where):
+    def write(
+        self,
+        matrix: Matrix,
+        bias: Pointer | None,
+        low: Real,
+        group: Value,
+        bands: tuple[Value, Value],
+        vector: Int,
+        width: Value,
+    ) -> None:
+        side, lanes = self.side, context.lanes
+        for channel, planes, top, tiles in self._each(group, bands, vector, width):
             room = side.channels - channel
             shift = splat(0) if bias is None else bias.load(group * side.channels + channel, room)
             for tile in loop(self.p.across):
@@ -116,7 +147,7 @@ class _Bands:
                     (matrix.shape[1] * side.point_step, side.point_step),
                 )
                 target = self.staged + tile * TILE * lanes, self.staged_steps
-                transform(matrix, *source, *target, lambda y, b=shift: maximum(y + b, low))  # type: ignore[misc]
+                transform(matrix, *source, *target, partial(_shifted, shift, low))
             count = minimum(side.height - top, TILE) * side.width
             for i in loop(0, count, lanes):
                 columns = [self.staged.load(self.cells[i + j]) for j in range(lanes)]
@@ -126,17 +157,19 @@ class _Bands:
 class _Work(NamedTuple):
     """A block of bands by a panel of filters."""
 
-    group: Int
-    bands: tuple[Int, Int]
-    vector: Int
-    width: Int
+    group: Value
+    bands: tuple[Value, Value]
+    vector: Value
+    width: Value
     panel: Pointer  # [point][channel][filter]: transformed weights, or their gradient
-    point_step: Int
-    is_first: Any
-    is_last: Any
+    point_step: Value
+    is_first: Value
+    is_last: Value
 
 
-def _each_panel(task: Int, scratch: Pointer, x: _Bands, y: _Bands, kernel: int) -> Iterator[_Work]:
+def _each_panel(
+    task: Value, scratch: Pointer, x: _Bands, y: _Bands, kernel: int
+) -> Iterator[_Work]:
     """Transform each of the task's blocks of x, and go through the filters for it."""
     p, lanes, bt = x.p, context.lanes, matrices(kernel)[2]
     deep = ceil_div(x.side.channels, lanes)
@@ -154,10 +187,26 @@ def _each_panel(task: Int, scratch: Pointer, x: _Bands, y: _Bands, kernel: int) 
                 yield _Work(group, bands, vector, width, panel, rows * width, *ends)
 
 
-def _convolve(task: Int, scratch: Pointer, *arguments: Any, kernel: int, flipped: bool) -> None:
+def _convolve(
+    task: Value,
+    scratch: Pointer,
+    x_array: Pointer,
+    w: Pointer,
+    bias: Pointer | None,
+    y_array: Pointer,
+    low: Real,
+    p: _Plan[Value],
+    x_side: _Side[Value],
+    x_cells: Pointer,
+    y_side: _Side[Value],
+    y_cells: Pointer,
+    *,
+    kernel: int,
+    flipped: bool,
+) -> None:
     """With `flipped`, the weights are turned half round and their two channel axes swapped."""
-    x, w, bias, y, low, p, *sides = arguments
-    x, y = _Bands(x, scratch, p, *sides[:2]), _Bands(y, scratch, p, *sides[2:])
+    x = _Bands(x_array, scratch, p, x_side, x_cells)
+    y = _Bands(y_array, scratch, p, y_side, y_cells)
     (a, g, _), lanes, taps = matrices(kernel), context.lanes, kernel * kernel
     channels, filters = x.side.channels, y.side.channels
     filter_step, channel_step = (taps, filters * taps) if flipped else (channels * taps, taps)
@@ -192,10 +241,24 @@ def _convolve(task: Int, scratch: Pointer, *arguments: Any, kernel: int, flipped
         y.write(a.T, bias, low, *work[:4])
 
 
-def _weight_grad(task: Int, scratch: Pointer, *arguments: Any, kernel: int) -> None:
+def _weight_grad(
+    task: Value,
+    scratch: Pointer,
+    x_array: Pointer,
+    dy_array: Pointer,
+    dw: Pointer,
+    add: Value,
+    p: _Plan[Value],
+    x_side: _Side[Value],
+    x_cells: Pointer,
+    dy_side: _Side[Value],
+    dy_cells: Pointer,
+    *,
+    kernel: int,
+) -> None:
     """dw = Gᵀ[Σ (A·dy·Aᵀ) ∘ (Bᵀ·x·B)]G over tiles. Each range of bands has its own copy of dw."""
-    x, dy, dw, add, p, *sides = arguments
-    x, dy = _Bands(x, scratch, p, *sides[:2]), _Bands(dy, scratch, p, *sides[2:])
+    x = _Bands(x_array, scratch, p, x_side, x_cells)
+    dy = _Bands(dy_array, scratch, p, dy_side, dy_cells)
     (a, g, _), lanes, taps = matrices(kernel), context.lanes, kernel * kernel
     channels, filters = x.side.channels, dy.side.channels
     raw, row = local_array(lanes * taps * lanes), round_up(channels, lanes)
@@ -261,12 +324,12 @@ class Winograd:
         fits = min(*x[2:], *y[2:]) >= TILE
         return kernel in POINTS and pad < kernel and window == square and fits
 
-    def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: np.dtype) -> None:
+    def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: DType) -> None:
         self.x, self.y, self.dtype = x, y, dtype
         self.kernel, self.pad, self.groups = window.kernel[0], window.pad[0], x[1] // w[1]
 
     def _kernel(
-        self, body: Any, x: Shape, y: Shape, pad: int, wanted: int, **more: bool
+        self, body: Body, x: Shape, y: Shape, pad: int, wanted: int, **more: bool
     ) -> tuple[Kernel, int]:
         """With blocks of about `wanted` tiles. Returns the ranges of bands too."""
         kernel, lanes = self.kernel, lanes_of(self.dtype)
@@ -275,8 +338,8 @@ class Winograd:
         sizes = (self.groups, ceil_div(filters, lanes), x[0] * down)
 
         def cost(groups: int, width: int, bands: int) -> float:
-            partial = 30 * kernel**2 * channels * width if body is _weight_grad else 0
-            return groups * (cycles(kernel, channels, width, bands * across, lanes) + partial)
+            own_copy = 30 * kernel**2 * channels * width if body is _weight_grad else 0
+            return groups * (cycles(kernel, channels, width, bands * across, lanes) + own_copy)
 
         parts = divide(sizes, cost, (prod(x) + prod(y)) / lanes)
         _, width, bands = map(ceil_div, sizes, parts)
@@ -289,7 +352,7 @@ class Winograd:
         lengths += [side * side * step for step in steps]
         lengths.append(side * side * (row + 1) * (width if keep else WIDTH) * lanes)
         at = [0, *np.cumsum(lengths).tolist()]
-        fixed: list[Any] = [_Plan(x[0], self.groups, down, across, block, at[4], keep, *parts)]
+        fixed: list[Fixed] = [_Plan(x[0], self.groups, down, across, block, at[4], keep, *parts)]
         for i, (count, shape, margin) in enumerate([(channels, x, pad), (filters, y, 0)]):
             fixed.append(
                 _Side(count, shape[2], shape[3], margin, spans[i], at[i], at[i + 2], steps[i])
@@ -297,10 +360,8 @@ class Winograd:
             fixed.append(
                 offsets((side + lanes, shape[3]), (1, 1), (0, margin), (0, spans[i])) * lanes
             )
-        tasks = prod(parts)
-        return Kernel(body, self.dtype, tasks, *fixed, scratch=at[5], kernel=kernel, **more), parts[
-            2
-        ]
+        whole = Kernel(body, self.dtype, prod(parts), *fixed, scratch=at[5], kernel=kernel, **more)
+        return whole, parts[2]
 
     def forward(self) -> Plan:
         return self._kernel(_convolve, self.x, self.y, self.pad, wanted=32, flipped=False)[0]

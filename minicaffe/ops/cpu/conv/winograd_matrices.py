@@ -5,8 +5,11 @@ from functools import cache
 from math import prod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minicaffe.ops.cpu.jit.simd import Int, Pointer, Vector, context, fma, local_array, loop
+
+Matrix = NDArray[np.float64]
 
 TILE = 4  # outputs along each side
 # For each kernel size, the interpolation points besides infinity. They are chosen for the least
@@ -15,7 +18,7 @@ POINTS = {3: (0, 2 / 3, -2 / 3, 1.5, -1.5), 5: (0, 1, -1, 2, -2, 0.5, -0.5)}
 
 
 @cache
-def matrices(kernel: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def matrices(kernel: int) -> tuple[Matrix, Matrix, Matrix]:
     """A, G and Bᵀ: a tile of outputs is Aᵀ[(G·w·Gᵀ) ∘ (Bᵀ·x·B)]A."""
     points = np.array(POINTS[kernel])
     others = [np.delete(points, i) for i in range(len(points))]
@@ -25,7 +28,7 @@ def matrices(kernel: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return a, g, bt.round(12)
 
 
-def _times(matrix: np.ndarray, values: Sequence[Vector]) -> Iterator[Vector]:
+def _times(matrix: Matrix, values: Sequence[Vector]) -> Iterator[Vector]:
     for row in matrix.tolist():
         terms = [(factor, value) for factor, value in zip(row, values, strict=True) if factor]
         (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
@@ -36,7 +39,7 @@ def _times(matrix: np.ndarray, values: Sequence[Vector]) -> Iterator[Vector]:
 
 
 def transform(
-    matrix: np.ndarray,
+    matrix: Matrix,
     source: Pointer,
     source_steps: tuple[Int, Int],
     out: Pointer,
@@ -47,10 +50,10 @@ def transform(
     (rows, inner), lanes = matrix.shape, context.lanes
     half = local_array(rows * inner * lanes)
     for j in loop(inner):
-        column = [source.load(i * source_steps[0] + j * source_steps[1]) for i in range(inner)]
-        for i, value in enumerate(_times(matrix, column)):
-            half.store((i * inner + j) * lanes, value)
+        column = [source.load(k * source_steps[0] + j * source_steps[1]) for k in range(inner)]
+        for r, value in enumerate(_times(matrix, column)):
+            half.store((r * inner + j) * lanes, value)
     for i in loop(rows):
-        row = [half.load((i * inner + j) * lanes) for j in range(inner)]
-        for j, value in enumerate(_times(matrix, row)):
-            out.store(i * out_steps[0] + j * out_steps[1], finish(value))
+        row = [half.load((i * inner + k) * lanes) for k in range(inner)]
+        for c, value in enumerate(_times(matrix, row)):
+            out.store(i * out_steps[0] + c * out_steps[1], finish(value))

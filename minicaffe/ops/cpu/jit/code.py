@@ -8,16 +8,16 @@ A relocation (position, input, addend) has that input written into a command bef
 import ctypes
 import struct
 from array import array
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from math import prod
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from minicaffe import system
-from minicaffe.ops.array import Shape, Slot
+from minicaffe.ops.array import DType, HostArray, Shape, Slot
 from minicaffe.ops.base import Executable
 from minicaffe.ops.cpu.jit import pool
 from minicaffe.ops.cpu.jit.compiler import function_address
@@ -37,6 +37,11 @@ from minicaffe.ops.cpu.jit.workspace import Plans, Workspace
 from minicaffe.ops.op import Op
 from minicaffe.ops.storage import Storage
 from minicaffe.ops.view import View
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVarTuple, Unpack
+
+    Key = TypeVarTuple("Key")
 
 T = TypeVar("T")
 
@@ -82,14 +87,14 @@ def _runners() -> tuple[Callable[[int], int], Callable[[int], int]]:
 class _Temporary(Storage):
     """Part of the workspace, for the length of one operation."""
 
-    def __init__(self, dtype: np.dtype, start: int) -> None:
+    def __init__(self, dtype: DType, start: int) -> None:
         self.dtype, self.start = dtype, start
 
 
 class Code(Executable):
     """Operations add their commands with `launch`. After `finish`, it can be run."""
 
-    def __init__(self, workspace: Workspace, plans: Plans, dtype: np.dtype) -> None:
+    def __init__(self, workspace: Workspace, plans: Plans, dtype: DType) -> None:
         self.dtype, self._workspace, self._plans = dtype, workspace, plans
         self._pool = pool.current_pool()
         self.watched = [system.threads]
@@ -112,11 +117,16 @@ class Code(Executable):
             if view.storage.is_input and view in op.writes():
                 self._written.add(view.storage)
 
-    def plan(self, make: Callable[..., T], *key: Hashable, table_bytes: int = 0) -> T:
+    def plan(
+        self,
+        make: "Callable[[DType, Unpack[Key]], T]",
+        *key: "Unpack[Key]",
+        table_bytes: int = 0,
+    ) -> T:
         """`make(dtype, *key)`, which is kept for a while. Its tables take about `table_bytes`."""
         return self._plans.get((make, key), lambda: make(self.dtype, *key), table_bytes)
 
-    def temporary(self, shape: Shape, dtype: np.dtype | None = None) -> View:
+    def temporary(self, shape: Shape, dtype: DType | None = None) -> View:
         """Working space, whose contents last until the operation ends."""
         dtype, start = self.dtype if dtype is None else dtype, self._temporary_bytes
         self._temporary_bytes += -(-prod(shape) * dtype.itemsize // 4096) * 4096
@@ -202,7 +212,7 @@ class Code(Executable):
         self._reals = memoryview(self._words).cast("B").cast("d")
         self._address = self._words.buffer_info()[0]
         self._slots: list[tuple[int, Slot]] = []
-        self._inputs: list[tuple[int, Callable[[], np.ndarray]]] = []
+        self._inputs: list[tuple[int, Callable[[], HostArray]]] = []
         for source, position in self._positions.items():
             if isinstance(source, Slot):
                 self._slots.append((position, source))

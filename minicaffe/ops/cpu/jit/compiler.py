@@ -4,13 +4,13 @@ import hashlib
 import logging
 import os
 import threading
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from minicaffe.ops.array import Variadic
 from minicaffe.ops.cpu.jit import cache as disk
 from minicaffe.ops.cpu.jit.simd import I64, Value, context
 from minicaffe.ops.cpu.jit.target import processor, target_machine
@@ -31,9 +31,7 @@ def signature(words: int) -> ir.FunctionType:
     return ir.FunctionType(I64, [I64] * words)
 
 
-def function_address(
-    name: str, variant: object, words: int, write: Callable[..., Value | None]
-) -> int:
+def function_address(name: str, variant: object, words: int, write: Variadic[Value | None]) -> int:
     """Load or compile the function whose body `write(*its arguments)` spells out.
 
     `name` and the repr of `variant` must settle that body, given this folder's source.
@@ -72,7 +70,7 @@ def _engine() -> llvm.ExecutionEngine:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
 
 
-def _compile(symbol: str, words: int, write: Callable[..., Value | None]) -> bytes:
+def _compile(symbol: str, words: int, write: Variadic[Value | None]) -> bytes:
     machine, module = target_machine(), ir.Module(symbol)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     function = ir.Function(module, signature(words), symbol)

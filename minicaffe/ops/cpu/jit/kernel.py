@@ -1,24 +1,35 @@
 """Kernels: functions in the terms of `simd`, which run once for each task of a command."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, fields
 from functools import cache
-from typing import Protocol, TypeAlias
+from typing import Generic, Protocol, TypeAlias
 
 import numpy as np
 from llvmlite import ir
+from numpy.typing import NDArray
 
-from minicaffe.ops.array import Slot
+from minicaffe.ops.array import DType, Element, Slot, Variadic
 from minicaffe.ops.cpu.jit.compiler import function_address
-from minicaffe.ops.cpu.jit.simd import I64, Pointer, Value, context
+from minicaffe.ops.cpu.jit.simd import I64, N, Pointer, Value, context
 from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.view import View
 from minicaffe.system import address_of
 
-Body: TypeAlias = Callable[..., None]
+
+@dataclass
+class Words(Generic[N]):
+    """Whole numbers that a plan fixes for its kernel, as the fields of a subclass.
+
+    The plan fills one with ints. The kernel's body gets one of the same class, filled with Values.
+    """
+
+
+Table: TypeAlias = NDArray[np.int64]
+Body: TypeAlias = Variadic[None]
 Argument: TypeAlias = View | Slot | float | None
-Fixed: TypeAlias = np.ndarray | tuple[int, ...]
-Kind: TypeAlias = np.dtype | type | None
-"""How an argument is compiled: as a pointer to a dtype, `float`, a NamedTuple class, or None."""
+Fixed: TypeAlias = NDArray[Element] | Words[int]
+Kind: TypeAlias = DType | type | None
+"""How an argument is compiled: as a pointer to a dtype, `float`, a class of Words, or None."""
 
 _ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "int64": I64}
 _PAGE = 4096
@@ -28,7 +39,7 @@ class Commands(Protocol):
     def launch(self, kernel: "Kernel", *arguments: Argument) -> None: ...
 
 
-Plan: TypeAlias = Callable[..., None]
+Plan: TypeAlias = Variadic[None]
 """`plan(code, *arguments)` adds the commands of one operation. A Kernel is the simplest."""
 
 
@@ -37,14 +48,14 @@ class Kernel:
 
     `body(task, scratch, *arguments, *fixed, **constants)` is called once for each of `tasks`, on
     any thread. `scratch` points to that many elements of the thread's own. Arguments are views,
-    numbers, slots or None; `fixed` ones are tables, or NamedTuples of whole numbers. New constants
-    compile a new variant of the body, and so do arguments of new kinds; new values do not.
+    numbers, slots or None; `fixed` ones are tables or `Words`. New constants compile a new variant
+    of the body, and so do arguments of new kinds; new values do not.
     """
 
     def __init__(
         self,
         body: Body,
-        dtype: np.dtype,
+        dtype: DType,
         tasks: int,
         *fixed: Fixed,
         scratch: int = 0,
@@ -54,8 +65,10 @@ class Kernel:
         self.scratch_bytes = -(-scratch * dtype.itemsize // _PAGE) * _PAGE
         self.words: list[int] = []
         for each in fixed:
-            self.words += each if isinstance(each, tuple) else (address_of(each),)
-        kinds = tuple([type(each) if isinstance(each, tuple) else each.dtype for each in fixed])
+            self.words += vars(each).values() if isinstance(each, Words) else (address_of(each),)
+        kinds: tuple[Kind, ...] = tuple(
+            [type(each) if isinstance(each, Words) else each.dtype for each in fixed]
+        )
         self._variant = body, dtype, tuple(constants.items()), kinds
         self._addresses: dict[tuple[Kind, ...], int] = {}
 
@@ -72,7 +85,7 @@ class Kernel:
 @cache
 def _compiled(
     body: Body,
-    dtype: np.dtype,
+    dtype: DType,
     constants: tuple[tuple[str, object], ...],
     fixed: tuple[Kind, ...],
     leading: tuple[Kind, ...],
@@ -98,5 +111,5 @@ def _stand_in(kind: Kind, words: Pointer) -> tuple[object, int]:
         return Pointer.at(words[0], _ELEMENTS[kind.name]), 1
     if kind is float:
         return words.to(ir.DoubleType())[0].narrowed(), 1
-    count = len(vars(kind)["_fields"])
+    count = len(fields(kind))
     return kind(*[words[i] for i in range(count)]), count

@@ -1,13 +1,11 @@
 """Cutting work into tasks: by shape and thread count alone, so that a run repeats bit for bit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
-from typing import TypeVar
 
-from minicaffe.ops.cpu.jit.simd import Value
+from minicaffe.ops.array import Variadic
+from minicaffe.ops.cpu.jit.simd import N, Value
 from minicaffe.system import get_num_threads
-
-N = TypeVar("N", int, Value)
 
 _CYCLES_WORTH_A_THREAD = 4000  # handing a task over and hearing back costs about a third of this
 _CYCLES_TO_MOVE_A_VECTOR = 20  # from one core's cache to another's
@@ -49,9 +47,7 @@ def _cuts(sizes: Sequence[int], threads: int) -> Iterator[tuple[int, ...]]:
             yield from ((parts, *rest) for rest in _cuts(sizes[1:], threads // parts))
 
 
-def divide(
-    sizes: Sequence[int], cycles: Callable[..., float], vectors: float = 0
-) -> tuple[int, ...]:
+def divide(sizes: Sequence[int], cycles: Variadic[float], vectors: float = 0) -> tuple[int, ...]:
     """Into how many parts to cut each of several ranges, for one task a thread.
 
     `cycles` estimates the cost of a task from the lengths of its ranges. The last range runs

@@ -8,16 +8,12 @@ names an instruction set: only the lane count follows the processor.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
 from llvmlite import ir
 
 from minicaffe.ops.cpu.jit.target import vector_bytes
 from minicaffe.ops.formula import Symbol, minimum, where
-
-Int: TypeAlias = Any
-Real: TypeAlias = Any
-Vector: TypeAlias = Any
 
 BIT, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
@@ -55,16 +51,16 @@ SINGLE_PRECISION: dict[str, Callable[["Value"], "Value"]] = {}
 """Our own float32 forms of some functions. `math` writes them, in this vocabulary."""
 
 
-def _element(kind: Any) -> Any:
+def _element(kind: ir.Type) -> ir.Type:
     return kind.element if isinstance(kind, ir.VectorType) else kind
 
 
-def _suffix(kind: Any) -> str:
+def _suffix(kind: ir.Type) -> str:
     count = f"v{kind.count}" if isinstance(kind, ir.VectorType) else ""
     return count + _element(kind).intrinsic_name
 
 
-def call(name: str, result: Any, *arguments: Any) -> Any:
+def call(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     """Call one of LLVM's intrinsics, or a function of the C library."""
     module = context.builder.module
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -72,12 +68,12 @@ def call(name: str, result: Any, *arguments: Any) -> Any:
     return context.builder.call(function, arguments)
 
 
-def call_address(address: "Value", signature: ir.FunctionType, *arguments: Int) -> None:
+def call_address(address: "Value", signature: ir.FunctionType, *arguments: "Int") -> None:
     function = context.builder.inttoptr(address.raw, signature.as_pointer())
     context.builder.call(function, list(map(convert, arguments, signature.args)))
 
 
-def convert(value: Any, kind: Any) -> Any:
+def convert(value: "Real", kind: ir.Type) -> ir.Value:
     """A number or Value as LLVM type `kind`, repeated in every lane if that is a vector."""
     builder, element = context.builder, _element(kind)
     if not isinstance(value, Value):
@@ -96,28 +92,28 @@ def convert(value: Any, kind: Any) -> Any:
     return (builder.trunc if isinstance(element, ir.IntType) else builder.sitofp)(raw, kind)
 
 
-def vector_of(element: Any) -> Any:
+def vector_of(element: ir.Type) -> ir.VectorType:
     return ir.VectorType(element, context.lanes)
 
 
 class Value(Symbol):
     """A whole number, real number or condition, alone or as a vector. Mixing them broadcasts."""
 
-    def __init__(self, raw: Any) -> None:
+    def __init__(self, raw: ir.Value) -> None:
         self.raw = raw
 
-    def apply(self, op: str, *operands: Any) -> "Value":
+    def apply(self, op: str, *operands: "Real") -> "Value":
         builder = context.builder
         kinds = [x.raw.type for x in operands if isinstance(x, Value)]
         wide = any(isinstance(kind, ir.VectorType) for kind in kinds)
-        numbers = operands[op == "where" :]
+        numbers = operands[1:] if op == "where" else operands
         elements = [_element(x.raw.type) for x in numbers if isinstance(x, Value)]
         real = context.real in elements or any(isinstance(x, float) for x in numbers)
         element = context.real if real else elements[0] if elements else I64
         kind = vector_of(element) if wide else element
         raws = [convert(x, kind) for x in numbers]
         if op == "where":
-            return Value(builder.select(operands[0].raw, *raws))
+            return Value(builder.select(self.raw, *raws))
         if op in _COMPARISONS:
             compare = builder.fcmp_unordered if op == "ne" else builder.fcmp_ordered
             return Value((compare if real else builder.icmp_signed)(_COMPARISONS[op], *raws))
@@ -130,19 +126,19 @@ class Value(Symbol):
             return 1 - 2 / (self.apply("exp", 2 * operands[0]) + 1)
         return Value(call(f"llvm.{name}.{_suffix(kind)}", kind, *raws))
 
-    def __floordiv__(self, other: Any) -> "Value":
+    def __floordiv__(self, other: "Int") -> "Value":
         return self.apply("floordiv", self, other)
 
-    def __mod__(self, other: Any) -> "Value":
+    def __mod__(self, other: "Int") -> "Value":
         return self.apply("mod", self, other)
 
-    def __lshift__(self, other: Any) -> "Value":
+    def __lshift__(self, other: "Int") -> "Value":
         return self.apply("shl", self, other)
 
-    def __rshift__(self, other: Any) -> "Value":
+    def __rshift__(self, other: "Int") -> "Value":
         return self.apply("shr", self, other)
 
-    def bits(self, element: Any) -> "Value":
+    def bits(self, element: ir.Type) -> "Value":
         """The same bits as a vector of another element type."""
         return Value(context.builder.bitcast(self.raw, vector_of(element)))
 
@@ -155,16 +151,26 @@ class Value(Symbol):
         return Value(context.builder.fptrunc(self.raw, context.real))
 
 
+Int: TypeAlias = Value | int
+"""A whole number: a Value, or an int that is known while compiling."""
+Real: TypeAlias = Value | float
+"""Likewise a real number. Where a vector is wanted, it may be one, or else it is repeated."""
+Vector: TypeAlias = Value
+"""A Value that has lanes."""
+N = TypeVar("N", int, Value)
+"""For what serves both sides: ints while planning on the host, and Values in a kernel."""
+
+
 def constant(number: int) -> Value:
     return Value(I64(number))
 
 
-def splat(value: Any) -> Vector:
+def splat(value: Real) -> Vector:
     """A vector with a real number in every lane."""
     return Value(convert(value, vector_of(context.real)))
 
 
-def fma(a: Any, b: Any, c: Any) -> Vector:
+def fma(a: Real, b: Real, c: Real) -> Vector:
     """a·b + c, in one instruction where there is one."""
     return splat(a).apply("fmuladd", splat(a), b, c)
 
@@ -178,7 +184,7 @@ def first_lanes(count: Int) -> Value:
 class Pointer:
     """An array's first element. `p[i]` is one number; `load` and `store` move a vector."""
 
-    def __init__(self, raw: Any, element: Any) -> None:
+    def __init__(self, raw: ir.Value, element: ir.Type) -> None:
         self.raw, self.element = context.builder.bitcast(raw, element.as_pointer()), element
 
     @staticmethod
@@ -199,13 +205,13 @@ class Pointer:
     def __getitem__(self, index: Int) -> Value:
         return Value(context.builder.load((self + index).raw, typ=self.element))
 
-    def __setitem__(self, index: Int, value: Any) -> None:
+    def __setitem__(self, index: Int, value: Real) -> None:
         context.builder.store(convert(value, self.element), (self + index).raw)
 
-    def _vector(self, index: Int) -> Any:
+    def _vector(self, index: Int) -> ir.Value:
         return context.builder.bitcast((self + index).raw, vector_of(self.element).as_pointer())
 
-    def load(self, index: Int = 0, count: Int = None) -> Vector:
+    def load(self, index: Int = 0, count: Int | None = None) -> Vector:
         """The vector at `index`. With a count, later lanes are 0 and their memory is not read."""
         kind, address = vector_of(self.element), self._vector(index)
         if count is None:
@@ -219,20 +225,20 @@ class Pointer:
                 result.set(Value(call(f"llvm.masked.load.{_suffix(kind)}.p0", kind, *arguments)))
         return result.get()
 
-    def store(self, index: Int, value: Any, count: Int = None) -> None:
+    def store(self, index: Int, value: Real, count: Int | None = None) -> None:
         """Write a vector, or its first `count` lanes."""
         raw, address = splat(value).raw, self._vector(index)
         for whole in [True] if count is None else _whole_or_masked(count):
-            if whole:
+            if count is None or whole:
                 context.builder.store(raw, address, align=4)
             else:
                 arguments = (raw, address, I32(4), first_lanes(count).raw)
                 call(f"llvm.masked.store.{_suffix(raw.type)}.p0", ir.VoidType(), *arguments)
 
-    def add(self, index: Int, value: Any, count: Int = None) -> None:
+    def add(self, index: Int, value: Real, count: Int | None = None) -> None:
         self.store(index, self.load(index, count) + value, count)
 
-    def fill(self, count: Int, value: Any = 0) -> None:
+    def fill(self, count: Int, value: Real = 0) -> None:
         for i, used in vectors(count):
             self.store(i, value, used)
 
@@ -274,7 +280,7 @@ class Variable:
         self.slot = context.on_stack(self.kind)
         self.set(start)
 
-    def get(self) -> Any:
+    def get(self) -> Value:
         return Value(context.builder.load(self.slot, typ=self.kind))
 
     def set(self, value: Value) -> None:
@@ -288,7 +294,7 @@ def local_array(count: int) -> Pointer:
     return Pointer(slot, context.real)
 
 
-def loop(start: Int, stop: Int = None, step: Int = 1) -> Iterator[Int]:
+def loop(start: Int, stop: Int | None = None, step: Int = 1) -> Iterator[Value]:
     """Like `range`, but run on the machine."""
     builder, bounds = context.builder, (0, start, step) if stop is None else (start, stop, step)
     first, last, stride = (convert(bound, I64) for bound in bounds)
@@ -316,12 +322,12 @@ def repeat_while(body: Callable[[], Value]) -> None:
 
 
 @contextmanager
-def when(condition: Any) -> Iterator[None]:
+def when(condition: Value) -> Iterator[None]:
     with context.builder.if_then(condition.raw):
         yield
 
 
-def either(condition: Any) -> Iterator[bool]:
+def either(condition: Value) -> Iterator[bool]:
     """Compile the body twice, for a condition that holds and for one that does not."""
     with context.builder.if_else(condition.raw) as branches:
         for holds, branch in zip((True, False), branches, strict=True):
@@ -329,7 +335,7 @@ def either(condition: Any) -> Iterator[bool]:
                 yield holds
 
 
-def vectors(count: Int) -> Iterator[tuple[Int, Int]]:
+def vectors(count: Int) -> Iterator[tuple[Value, Value | None]]:
     """Cover `count` elements: (index, None) for whole vectors, then (index, lanes used)."""
     count = Value(convert(count, I64))
     whole = count & -context.lanes
@@ -344,7 +350,7 @@ def _shuffle(a: Vector, b: Vector, picks: Sequence[int]) -> Vector:
     return Value(context.builder.shuffle_vector(a.raw, b.raw, order))
 
 
-def fold(vector: Vector, combine: Any) -> Real:
+def fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Value:
     """Combine a vector's lanes into one number."""
     half = context.lanes
     while half := half // 2:
@@ -380,20 +386,26 @@ def transposed(rows: Sequence[Vector]) -> list[Vector]:
 
 
 def load_columns(
-    source: Pointer, stride: Int, rows: Int, count: Int, ahead: Int = None
+    source: Pointer, stride: Int, rows: Value, count: Int, ahead: Int | None = None
 ) -> list[Vector]:
     """Vector j holds element j of each row. Lanes past `rows` repeat the last row.
 
     The processor does not follow so many rows at once, so each is prefetched `ahead` further on.
     """
     starts = [source + minimum(rows - 1, r) * stride for r in range(context.lanes)]
-    for start in starts if ahead is not None else ():
-        start.prefetch(ahead)
+    if ahead is not None:
+        for start in starts:
+            start.prefetch(ahead)
     return transposed([start.load(0, count) for start in starts])
 
 
 def store_columns(
-    columns: Sequence[Vector], out: Pointer, stride: Int, rows: Int, count: Int, add: Real = None
+    columns: Sequence[Vector],
+    out: Pointer,
+    stride: Int,
+    rows: Value,
+    count: Int,
+    add: Value | None = None,
 ) -> None:
     """The reverse of `load_columns`. If `add` is 1 it adds to `out`; if 0, it does not read it."""
     read = None if add is None else where(add > 0, count, 0)

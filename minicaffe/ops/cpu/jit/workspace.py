@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minicaffe.system import address_of, aligned_zeros, threads
 
@@ -19,7 +20,7 @@ class Workspace:
     def __init__(self) -> None:
         self.use(np.zeros(0, np.uint8))
 
-    def use(self, space: np.ndarray) -> None:
+    def use(self, space: NDArray[np.uint8]) -> None:
         self.space, self.address = space, address_of(space)
 
     def reserve(self, size: int) -> None:

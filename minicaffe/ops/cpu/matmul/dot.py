@@ -1,17 +1,18 @@
 """The product a·bᵀ as dot products of rows, for when a has few of them."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from minicaffe.ops.array import Shape
+from minicaffe.ops.array import DType
 from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
+from minicaffe.ops.cpu.jit.kernel import Kernel, Plan, Words
 from minicaffe.ops.cpu.jit.partition import ceil_div, round_up, task_ranges, threads_for
 from minicaffe.ops.cpu.jit.simd import (
-    Int,
+    N,
     Pointer,
+    Value,
     Variable,
     context,
     either,
@@ -28,23 +29,31 @@ from minicaffe.ops.formula import add, minimum
 from minicaffe.ops.view import View
 
 
-class _Dots(NamedTuple):
-    m: int
-    n: int
-    k: int
-    a_row: int
-    b_row: int
-    c_along_a: int
-    c_along_b: int
-    accumulate: int
-    depth: int
-    span: int
-    n_parts: int
-    k_parts: int
+@dataclass
+class _Dots(Words[N]):
+    m: N
+    n: N
+    k: N
+    a_row: N
+    b_row: N
+    c_along_a: N
+    c_along_b: N
+    accumulate: N
+    depth: N
+    span: N
+    n_parts: N
+    k_parts: N
 
 
 def _dots(
-    task: Int, _: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _Dots, *, tile: tuple[int, int]
+    task: Value,
+    _: Pointer,
+    a: Pointer,
+    b: Pointer,
+    c: Pointer,
+    p: _Dots[Value],
+    *,
+    tile: tuple[int, int],
 ) -> None:
     """c[i, j] = a[i]·b[j], vectorised along the rows, so that nothing is packed.
 
@@ -81,7 +90,10 @@ def _dots(
 
 
 def plan_dots(
-    dtype: np.dtype, sizes: tuple[int, int, int], strides: Shape, accumulate: bool
+    dtype: DType,
+    sizes: tuple[int, int, int],
+    strides: tuple[int, int, int, int],
+    accumulate: bool,
 ) -> Plan:
     """For (m, n, k) with m ≤ n. The strides are of a's rows, b's columns, and c's two axes."""
     (m, n, k), lanes = sizes, lanes_of(dtype)
@@ -95,11 +107,11 @@ def plan_dots(
     blocks = depth, round_up(max(BLOCK // depth, 1), tile[0])
     if k_parts == 1:
         parts = min(threads, ceil_div(n, tile[1]))
-        plan = _Dots._make((*sizes, *strides, accumulate, *blocks, parts, 1))
+        plan = _Dots(*sizes, *strides, accumulate, *blocks, parts, 1)
         return Kernel(_dots, dtype, parts, plan, tile=tile)
     along_rows = strides[3] == 1
     layout = (n, 1) if along_rows else (1, m)
-    plan = _Dots._make((*sizes, *strides[:2], *layout, False, *blocks, 1, k_parts))
+    plan = _Dots(*sizes, *strides[:2], *layout, False, *blocks, 1, k_parts)
     kernel = Kernel(_dots, dtype, k_parts, plan, tile=tile)
 
     def in_parts(code: Code, a: View, b: View, c: View) -> None:

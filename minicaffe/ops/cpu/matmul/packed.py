@@ -1,22 +1,19 @@
 """The general matrix product: register tiles over packed panels of the right factor."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import inf, prod
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from minicaffe.ops.cpu.jit.kernel import Kernel
-from minicaffe.ops.cpu.jit.partition import (
-    ceil_div,
-    divide,
-    task_ranges,
-)
+from minicaffe.ops.array import DType
+from minicaffe.ops.cpu.jit.kernel import Kernel, Words
+from minicaffe.ops.cpu.jit.partition import ceil_div, divide, task_ranges
 from minicaffe.ops.cpu.jit.simd import (
-    Int,
+    N,
     Pointer,
     Real,
+    Value,
     Variable,
+    Vector,
     context,
     either,
     loop,
@@ -24,36 +21,37 @@ from minicaffe.ops.cpu.jit.simd import (
     when,
 )
 from minicaffe.ops.cpu.jit.target import lanes_of
-from minicaffe.ops.cpu.matmul.tile import (
-    BLOCK,
-    WIDTH,
-    each_width,
-    multiply,
-    panels,
-    tile_rows,
-)
+from minicaffe.ops.cpu.matmul.tile import BLOCK, WIDTH, each_width, multiply, panels, tile_rows
 from minicaffe.ops.formula import maximum, minimum
 
 
-class _Tiled(NamedTuple):
-    batch: int
-    groups: int
-    m: int
-    n: int
-    k: int
-    a_row: int
-    b_row: int
-    c_row: int
-    accumulate: int
-    depth: int
-    span: int
-    m_parts: int
-    n_parts: int
-    batch_parts: int
+@dataclass
+class _Tiled(Words[N]):
+    batch: N
+    groups: N
+    m: N
+    n: N
+    k: N
+    a_row: N
+    b_row: N
+    c_row: N
+    accumulate: N
+    depth: N
+    span: N
+    m_parts: N
+    n_parts: N
+    batch_parts: N
 
 
 def _tiled(
-    task: Int, packed: Pointer, a: Pointer, b: Pointer, c: Pointer, bias: Any, low: Real, p: _Tiled
+    task: Value,
+    packed: Pointer,
+    a: Pointer,
+    b: Pointer,
+    c: Pointer,
+    bias: Pointer | None,
+    low: Real,
+    p: _Tiled[Value],
 ) -> None:
     """c[i] = max(a[i % groups]·b[i] + bias, low) for a batch of row-major matrices.
 
@@ -68,7 +66,7 @@ def _tiled(
         (p.batch_parts, p.batch),
     )
 
-    def block(i: Int, start: Int, stop: Int, k0: Int) -> None:
+    def block(i: Value, start: Value, stop: Value, k0: Value) -> None:
         depth, group = minimum(p.k - k0, p.depth), i % p.groups * p.m
         source = b + (i * p.k + k0) * p.b_row
         for k8 in loop(0, depth, 8):
@@ -94,13 +92,21 @@ def _tiled(
                     tile = multiply(left, known, terms(panel, known, depth, coming))
                     finish(tile, out, row, numbers, p.n - vector * lanes, k0, k0 + depth)
 
-    def terms(panel: Pointer, width: int, depth: Int, coming: Pointer) -> Iterator[Any]:
+    def terms(
+        panel: Pointer, width: int, depth: Value, coming: Pointer
+    ) -> Iterator[tuple[Value, Pointer]]:
         for k in loop(depth):
             coming.prefetch(k * p.b_row)
             yield k, panel + k * width * lanes
 
     def finish(
-        tile: Any, out: Pointer, row: Int, numbers: Any, room: Int, k0: Int, k1: Int
+        tile: list[list[Vector]],
+        out: Pointer,
+        row: Value,
+        numbers: list[Value],
+        room: Value,
+        k0: Value,
+        k1: Value,
     ) -> None:
         floor = Variable(splat(-inf))
         with when(k1 == p.k):
@@ -124,7 +130,7 @@ def _tiled(
 
 
 def tiled(
-    dtype: np.dtype,
+    dtype: DType,
     sizes: tuple[int, int, int],
     row_strides: tuple[int, int, int],
     accumulate: bool = False,

@@ -1,20 +1,15 @@
 """The product as sums of rows of its right factor, for a left factor that is mostly zero."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
-import numpy as np
-
-from minicaffe.ops.array import Shape
-from minicaffe.ops.cpu.jit.kernel import Kernel
-from minicaffe.ops.cpu.jit.partition import (
-    ceil_div,
-    share,
-    threads_for,
-)
+from minicaffe.ops.array import DType, Shape
+from minicaffe.ops.cpu.jit.kernel import Kernel, Words
+from minicaffe.ops.cpu.jit.partition import ceil_div, share, threads_for
 from minicaffe.ops.cpu.jit.simd import (
     I64,
-    Int,
+    N,
     Pointer,
+    Value,
     Variable,
     context,
     fma,
@@ -27,19 +22,22 @@ from minicaffe.ops.cpu.jit.simd import (
 from minicaffe.ops.formula import add, minimum, where
 
 
-class _Rows(NamedTuple):
-    m: int
-    n: int
-    k: int
-    a_row: int
-    a_column: int
-    b_row: int
-    c_row: int
-    accumulate: int
-    parts: int
+@dataclass
+class _Rows(Words[N]):
+    m: N
+    n: N
+    k: N
+    a_row: N
+    a_column: N
+    b_row: N
+    c_row: N
+    accumulate: N
+    parts: N
 
 
-def _add_rows(task: Int, kept: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _Rows) -> None:
+def _add_rows(
+    task: Value, kept: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _Rows[Value]
+) -> None:
     """Row i of c sums rows of b, four at a time, skipping those whose factor in a is 0.
 
     This wins for a single row, for products too small to repay packing, and for
@@ -68,22 +66,25 @@ def _add_rows(task: Int, kept: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _
                     out.store(j, total, used)
 
 
-def plan_rows(dtype: np.dtype, sizes: Shape, strides: Shape, accumulate: bool) -> Kernel:
+def plan_rows(
+    dtype: DType, sizes: Shape, strides: tuple[int, int, int, int], accumulate: bool
+) -> Kernel:
     """For (m, n, k). The strides are of a's two axes, b's rows and c's rows."""
     m, n, k = sizes
     parts = min(threads_for(m * n * k / 32), ceil_div(n, 256))
-    rows = _Rows._make((*sizes, *strides, accumulate, parts))
+    rows = _Rows(m, n, k, *strides, accumulate, parts)
     return Kernel(_add_rows, dtype, parts, rows, scratch=2 * k + 2)
 
 
-class _Count(NamedTuple):
-    rows: int
-    length: int
-    step: int
-    most: int
+@dataclass
+class _Count(Words[N]):
+    rows: N
+    length: N
+    step: N
+    most: N
 
 
-def _is_sparse(task: Int, _: Pointer, a: Pointer, flags: Pointer, p: _Count) -> None:
+def _is_sparse(task: Value, _: Pointer, a: Pointer, flags: Pointer, p: _Count[Value]) -> None:
     found = Variable(splat(0))
     for row in loop(p.rows):
         for i, used in vectors(p.length):
@@ -92,6 +93,6 @@ def _is_sparse(task: Int, _: Pointer, a: Pointer, flags: Pointer, p: _Count) -> 
     flags[0], flags[1] = is_sparse, ~is_sparse
 
 
-def plan_count(dtype: np.dtype, rows: int, length: int, step: int, most: int) -> Kernel:
+def plan_count(dtype: DType, rows: int, length: int, step: int, most: int) -> Kernel:
     """Sets two flags: that fewer than `most` numbers in some rows are not 0, and the opposite."""
     return Kernel(_is_sparse, dtype, 1, _Count(rows, length, step, most))

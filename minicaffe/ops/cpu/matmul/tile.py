@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 
 from minicaffe.ops.cpu.jit.partition import ceil_div, share
 from minicaffe.ops.cpu.jit.simd import (
-    Int,
     Pointer,
+    Value,
     Variable,
     Vector,
     context,
@@ -29,7 +29,7 @@ def tile_rows() -> int:
     return context.lanes // 2
 
 
-def panels(start: Int, stop: Int) -> Iterator[tuple[Int, Int]]:
+def panels(start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
     """Cut a range of vectors into even panels: (first vector, width)."""
     count = ceil_div(stop - start, WIDTH)
     for panel in loop(count):
@@ -37,7 +37,7 @@ def panels(start: Int, stop: Int) -> Iterator[tuple[Int, Int]]:
         yield start + first, last - first
 
 
-def each_width(width: Int) -> Iterator[int]:
+def each_width(width: Value) -> Iterator[int]:
     """Compile the body once for each possible width."""
     for known in range(WIDTH, 0, -1):
         with when(width == known):
@@ -45,7 +45,7 @@ def each_width(width: Int) -> Iterator[int]:
 
 
 def multiply(
-    rows: Sequence[Pointer], width: int, terms: Iterator[tuple[Int, Pointer]]
+    rows: Sequence[Pointer], width: int, terms: Iterator[tuple[Value, Pointer]]
 ) -> list[list[Vector]]:
     """tile[r][v] = Σ rows[r][offset]·panel[v], over the (offset, panel) pairs of a `loop`."""
     sums = [[Variable(splat(0)) for _ in range(width)] for _ in rows]
