@@ -8,7 +8,8 @@ from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.conv import winograd
 from minicaffe.ops.cpu.conv.depthwise import Depthwise
 from minicaffe.ops.cpu.conv.direct import Direct
-from minicaffe.ops.cpu.conv.one_by_one import FewChannels, OneByOne
+from minicaffe.ops.cpu.conv.few_channels import FewChannels
+from minicaffe.ops.cpu.conv.one_by_one import OneByOne
 from minicaffe.ops.cpu.conv.winograd import Winograd
 from minicaffe.ops.cpu.conv.winograd_matrices import TILE
 from minicaffe.ops.cpu.jit.code import Code

@@ -1,9 +1,8 @@
 """Convolution with one filter for each channel."""
 
 from minicaffe.ops.array import DType, Shape, Window
-from minicaffe.ops.cpu.conv.direct import in_copies
+from minicaffe.ops.cpu.conv.plans import DataGrad, Forward, WeightGrad, in_copies
 from minicaffe.ops.cpu.interleaved import Block, Planes, plan_blocks
-from minicaffe.ops.cpu.jit.kernel import Plan
 from minicaffe.ops.cpu.jit.simd import (
     Pointer,
     Real,
@@ -100,11 +99,11 @@ class Depthwise:
     def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: DType) -> None:
         self.shapes = (x, y, Geometry(x[2:], y[2:], window), dtype)
 
-    def forward(self) -> Plan:
+    def forward(self) -> Forward:
         return plan_blocks(_depthwise, *self.shapes)[0]
 
-    def data_grad(self) -> Plan:
+    def data_grad(self) -> DataGrad:
         return plan_blocks(_depthwise_data_grad, *self.shapes)[0]
 
-    def weight_grad(self) -> Plan:
+    def weight_grad(self) -> WeightGrad:
         return in_copies(*plan_blocks(_depthwise_weight_grad, *self.shapes))

@@ -12,17 +12,10 @@ from math import prod
 import numpy as np
 
 from minicaffe.ops.array import DType, Shape, Window
-from minicaffe.ops.cpu import elementwise
-from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Body, Kernel, Plan, Words
-from minicaffe.ops.cpu.jit.partition import (
-    ceil_div,
-    divide,
-    round_up,
-    share,
-    task_ranges,
-    threads_for,
-)
+from minicaffe.ops.cpu.conv.padding import padding_first
+from minicaffe.ops.cpu.conv.plans import DataGrad, Forward, WeightGrad, in_copies
+from minicaffe.ops.cpu.jit.kernel import Body, Kernel, Words
+from minicaffe.ops.cpu.jit.partition import ceil_div, divide, round_up, task_ranges, threads_for
 from minicaffe.ops.cpu.jit.simd import (
     N,
     Pointer,
@@ -34,14 +27,12 @@ from minicaffe.ops.cpu.jit.simd import (
     loop,
     splat,
     store_columns,
-    vectors,
     when,
 )
 from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.cpu.matmul.tile import WIDTH, each_width, multiply, panels, store_tile, tile_rows
 from minicaffe.ops.cpu.windows import Geometry, extended
 from minicaffe.ops.formula import maximum, minimum, where
-from minicaffe.ops.view import View
 
 
 @dataclass
@@ -248,42 +239,6 @@ def _data_grad(
                     store_columns(columns, out + i, p.pixels, room - v * lanes, p.pixels - i)
 
 
-@dataclass
-class _Padding(Words[N]):
-    parts: N
-    planes: N
-    rows: N
-    width: N
-    cells: N
-
-
-def _pad(
-    task: Value, _: Pointer, x: Pointer, out: Pointer, p: _Padding[Value], starts: Pointer
-) -> None:
-    for plane in loop(*share(task, p.parts, p.planes)):
-        (out + plane * p.cells).fill(p.cells)
-        for row in loop(p.rows):
-            source, target = (
-                x + (plane * p.rows + row) * p.width,
-                out + plane * p.cells + starts[row],
-            )
-            for i, used in vectors(p.width):
-                target.store(i, source.load(i, used), used)
-
-
-def in_copies(kernel: Kernel, copies: int) -> Plan:
-    """Give a weight-gradient kernel its copies of dw, and then add them up."""
-
-    def plan(code: Code, x: View, dy: View, dw: View, accumulate: bool) -> None:
-        if copies == 1:
-            kernel(code, x, dy, dw, float(accumulate))
-        else:
-            kernel(code, x, dy, own := code.temporary((copies, *dw.shape)), 0.0)
-            elementwise.add_up(code, own, dw, accumulate)
-
-    return plan
-
-
 class Direct:
     """Plans for one set of shapes."""
 
@@ -327,30 +282,15 @@ class Direct:
         kernel = Kernel(body, self.dtype, p.tasks, p, origins, extended(taps), scratch=scratch)
         return kernel, p.unit_parts
 
-    def _padding_first(self, plan: Plan) -> Plan:
-        p = self.plan
-        if p.cells == p.pixels:
-            return plan
-        planes, width = prod(self.x[:2]), self.x[-1]
-        parts = threads_for(planes * p.cells / 4)
-        padding = _Padding(parts, planes, p.pixels // width, width, p.cells)
-        pad = Kernel(_pad, self.dtype, parts, padding, self.geometry.row_starts())
+    def forward(self) -> Forward:
+        kernel, _ = self._over_outputs(_forward, unit=400, setup=10)
+        return padding_first(kernel, self.x, self.geometry, self.dtype)
 
-        def padded_first(code: Code, x: View, *others: object) -> None:
-            pad(code, x, padded := code.temporary((planes, p.cells)))
-            plan(code, padded, *others)
+    def weight_grad(self) -> WeightGrad:
+        plan = in_copies(*self._over_outputs(_weight_grad, unit=1024, setup=40))
+        return padding_first(plan, self.x, self.geometry, self.dtype)
 
-        return padded_first
-
-    def forward(self) -> Plan:
-        return self._padding_first(self._over_outputs(_forward, unit=400, setup=10)[0])
-
-    def weight_grad(self) -> Plan:
-        return self._padding_first(
-            in_copies(*self._over_outputs(_weight_grad, unit=1024, setup=40))
-        )
-
-    def data_grad(self) -> Plan:
+    def data_grad(self) -> DataGrad:
         p, shape = self.plan, self.geometry
         depth = p.filters * p.taps
         p = self._divided(p, p.channels, p.images, p.outputs * depth / 2 + 8 * p.cells, 10 * depth)

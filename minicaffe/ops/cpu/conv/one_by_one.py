@@ -1,14 +1,12 @@
-"""The convolutions that are best done as plain matrix products."""
+"""1×1 convolution as plain matrix products."""
 
-from dataclasses import dataclass
 from math import inf
 
 from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.conv.direct import Direct
+from minicaffe.ops.cpu.conv.plans import DataGrad, Forward
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel, Plan, Words
-from minicaffe.ops.cpu.jit.partition import share, threads_for
-from minicaffe.ops.cpu.jit.simd import N, Pointer, Value, loop
+from minicaffe.ops.cpu.jit.kernel import Kernel
 from minicaffe.ops.cpu.matmul.packed import tiled
 from minicaffe.ops.view import View
 
@@ -16,7 +14,7 @@ from minicaffe.ops.view import View
 class OneByOne(Direct):
     """A 1×1 convolution is a matrix product for each image, on the arrays as they lie."""
 
-    def _product(self, images: int, rows: int, depth: int) -> Plan:
+    def _product(self, images: int, rows: int, depth: int) -> Kernel:
         p = self.plan
         sizes, strides = (rows, p.outputs, depth), (depth, p.outputs, p.outputs)
         return tiled(self.dtype, sizes, strides, False, images * p.groups, p.groups)
@@ -25,74 +23,12 @@ class OneByOne(Direct):
         source = w.reshape(self.plan.groups, self.plan.filters, -1).swapaxes(1, 2)
         return elementwise.contiguous(code, source)
 
-    def forward(self) -> Plan:
+    def forward(self) -> Forward:
         p = self.plan
         product = self._product(p.images, p.filters, p.channels)
         return lambda code, x, w, bias, y, low: product(code, w, x, y, bias, low)
 
-    def data_grad(self) -> Plan:
+    def data_grad(self) -> DataGrad:
         p = self.plan
         product = self._product(p.images, p.channels, p.filters)
         return lambda code, dy, w, dx: product(code, self._transposed(code, w), dy, dx, None, -inf)
-
-
-@dataclass
-class _Fold(Words[N]):
-    parts: N
-    planes: N
-    taps: N
-    outputs: N
-    cells: N
-    pixels: N
-
-
-def _col2im(
-    task: Value,
-    plane: Pointer,
-    columns: Pointer,
-    dx: Pointer,
-    p: _Fold[Value],
-    origins: Pointer,
-    taps: Pointer,
-    inside: Pointer,
-) -> None:
-    for number in loop(*share(task, p.parts, p.planes)):
-        plane.fill(p.cells)
-        for t in loop(p.taps):
-            row, shifted = columns + (number * p.taps + t) * p.outputs, plane + taps[t]
-            for o in loop(p.outputs):
-                cell = shifted + origins[o]
-                cell[0] = cell[0] + row[o]
-        for i in loop(p.pixels):
-            dx[number * p.pixels + i] = plane[inside[i]]
-
-
-class FewChannels(OneByOne):
-    """The data gradient, or a Deconvolution, with too few channels to fill a vector.
-
-    The product is taken for all taps at once, and then folded into the image.
-    """
-
-    def data_grad(self) -> Plan:
-        p, planes = self.plan, self.x[1]
-        size = planes * p.taps * p.outputs
-        images = min(max(2**21 // size, threads_for(inf) // planes, 1), p.images)
-
-        tables = self.geometry.origins, self.geometry.taps, self.geometry.inside
-
-        def kernels(count: int) -> tuple[Plan, Plan]:
-            parts = min(threads_for(2 * count * size), count * planes)
-            fold = _Fold(parts, count * planes, p.taps, p.outputs, p.cells, p.pixels)
-            col2im = Kernel(_col2im, self.dtype, parts, fold, *tables, scratch=p.cells)
-            return self._product(count, p.channels * p.taps, p.filters), col2im
-
-        plans = {count: kernels(count) for count in {images, p.images % images} if count}
-
-        def plan(code: Code, dy: View, w: View, dx: View) -> None:
-            turned, columns = self._transposed(code, w), code.temporary((images, size))
-            for start in range(0, p.images, images):
-                product, col2im = plans[min(images, p.images - start)]
-                product(code, turned, dy[start:], columns, None, -inf)
-                col2im(code, columns, dx[start:])
-
-        return plan

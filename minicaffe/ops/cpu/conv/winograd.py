@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from minicaffe.ops.array import DType, Shape, Window
-from minicaffe.ops.cpu.conv.direct import in_copies
+from minicaffe.ops.cpu.conv.plans import DataGrad, Forward, WeightGrad, in_copies
 from minicaffe.ops.cpu.conv.winograd_matrices import POINTS, TILE, Matrix, matrices, transform
-from minicaffe.ops.cpu.jit.kernel import Body, Fixed, Kernel, Plan, Words
+from minicaffe.ops.cpu.jit.kernel import Body, Fixed, Kernel, Words
 from minicaffe.ops.cpu.jit.partition import ceil_div, divide, round_up, task_ranges
 from minicaffe.ops.cpu.jit.simd import (
     Int,
@@ -363,13 +363,13 @@ class Winograd:
         whole = Kernel(body, self.dtype, prod(parts), *fixed, scratch=at[5], kernel=kernel, **more)
         return whole, parts[2]
 
-    def forward(self) -> Plan:
+    def forward(self) -> Forward:
         return self._kernel(_convolve, self.x, self.y, self.pad, wanted=32, flipped=False)[0]
 
-    def data_grad(self) -> Plan:
+    def data_grad(self) -> DataGrad:
         pad = self.kernel - 1 - self.pad
         kernel, _ = self._kernel(_convolve, self.y, self.x, pad, wanted=32, flipped=True)
         return lambda code, dy, w, dx: kernel(code, dy, w, None, dx, -inf)
 
-    def weight_grad(self) -> Plan:
+    def weight_grad(self) -> WeightGrad:
         return in_copies(*self._kernel(_weight_grad, self.x, self.y, self.pad, wanted=96))

@@ -6,10 +6,9 @@ from math import inf
 from minicaffe.ops.array import DType, Shape
 from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Plan
 from minicaffe.ops.cpu.jit.partition import round_up
 from minicaffe.ops.cpu.jit.target import lanes_of
-from minicaffe.ops.cpu.matmul.dot import plan_dots
+from minicaffe.ops.cpu.matmul.dot import Product, plan_dots
 from minicaffe.ops.cpu.matmul.packed import tiled
 from minicaffe.ops.cpu.matmul.sparse import plan_count, plan_rows
 from minicaffe.ops.view import View
@@ -38,7 +37,7 @@ def _transposed(code: Code, a: View, b: View, c: View, accumulate: bool) -> None
         elementwise.copy(code, result, c.T)
 
 
-def _plan(dtype: DType, sizes: tuple[int, int, int], strides: Shape, accumulate: bool) -> Plan:
+def _plan(dtype: DType, sizes: tuple[int, int, int], strides: Shape, accumulate: bool) -> Product:
     m, n, k = sizes
     a_row, a_column, b_row, b_column, c_row, c_column = strides
     if 0 in sizes:

@@ -1,13 +1,15 @@
 """The product a·bᵀ as dot products of rows, for when a has few of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from minicaffe.ops.array import DType
 from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel, Plan, Words
+from minicaffe.ops.cpu.jit.kernel import Kernel, Words
 from minicaffe.ops.cpu.jit.partition import ceil_div, round_up, task_ranges, threads_for
 from minicaffe.ops.cpu.jit.simd import (
     N,
@@ -27,6 +29,9 @@ from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.cpu.matmul.tile import BLOCK
 from minicaffe.ops.formula import add, minimum
 from minicaffe.ops.view import View
+
+Product: TypeAlias = Callable[[Code, View, View, View], None]
+"""A plan for c = a·b, which takes (code, a, b, c)."""
 
 
 @dataclass
@@ -94,7 +99,7 @@ def plan_dots(
     sizes: tuple[int, int, int],
     strides: tuple[int, int, int, int],
     accumulate: bool,
-) -> Plan:
+) -> Product:
     """For (m, n, k) with m ≤ n. The strides are of a's rows, b's columns, and c's two axes."""
     (m, n, k), lanes = sizes, lanes_of(dtype)
     tile = (1, 8) if m < 3 else (4, 6) if lanes * dtype.itemsize == 64 else (4, 3)
