@@ -26,6 +26,7 @@ from minicaffe.ops.cpu.jit.simd import (
     vectors,
     when,
 )
+from minicaffe.ops.cpu.jit.target import MOST_LANES
 from minicaffe.ops.cpu.transpose import plan_transposition
 from minicaffe.ops.formula import Expression, Formula, add, identity, maximum, trace, where
 from minicaffe.ops.view import View
@@ -112,7 +113,7 @@ def _table(axes: list[Axis], cut: int, parts: int, apart: list[int]) -> Table:
     """One row a task. Axis `cut` is shared out; part p of array k starts p·apart[k] further on."""
     rows = []
     length, cut_strides = axes[cut]
-    unit = 16 if cut == len(axes) - 1 else 1
+    unit = MOST_LANES if cut == len(axes) - 1 else 1
     bounds = [
         min(length, ceil_div(length, unit) * part // parts * unit) for part in range(parts + 1)
     ]
@@ -131,7 +132,7 @@ def _table(axes: list[Axis], cut: int, parts: int, apart: list[int]) -> Table:
 
 def _nested(axes: list[Axis], roles: list[str]) -> list[Axis]:
     """The kernel's loops. The innermost needs strides of 1 or 0, so it may have length 1."""
-    single: Axis = (1, tuple([int(role == "out") for role in roles]))
+    single: Axis = (1, tuple([1 if role == "out" else 0 for role in roles]))
     inner = next((axis for axis in reversed(axes) if set(axis[1]) <= {0, 1}), single)
     axes = [axis for axis in axes if axis is not inner] + [inner]
     return [single] * (_LOOPS - len(axes)) + axes
@@ -188,7 +189,7 @@ def _plan(
     if is_small and shared:
         parts, shared = 1, []
     for k in shared:  # Each part gets totals of its own, laid out like the real ones.
-        apart[k] = 16 + sum((length - 1) * strides[k] for length, strides in axes)
+        apart[k] = MOST_LANES + sum((length - 1) * strides[k] for length, strides in axes)
     whole = kernel(_table(axes, cut, parts, apart))
     partials = [(k - len(arrays), roles[k], apart[k]) for k in shared]
     return partial(_with_partial_totals, whole, parts, partials) if shared else whole
@@ -216,7 +217,7 @@ def _with_partial_totals(
         gathering.append((own, total, role))
     kernel(code, *stand_ins)
     for own, total, role in gathering:
-        apply(code, identity, (own,), totals=(total,), sums=int(role == "sum"))
+        apply(code, identity, (own,), totals=(total,), sums=1 if role == "sum" else 0)
 
 
 def apply(

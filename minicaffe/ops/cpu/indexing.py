@@ -11,6 +11,11 @@ from minicaffe.ops.cpu.jit.partition import task_ranges, threads_for
 from minicaffe.ops.cpu.jit.simd import N, Pointer, Value, either, loop, vectors
 from minicaffe.ops.view import View
 
+# These were tuned on two cores with AVX-512.
+_CYCLES_A_PICK = 2  # to read and test its index
+_ELEMENTS_A_CYCLE = 8  # copied or added
+_LEAST_WIDTH = 1024  # of each pick that is worth a thread, when there are fewer rows than threads
+
 
 @dataclass
 class _Plan(Words[N]):
@@ -66,10 +71,11 @@ def _plan(dtype: DType, picked: Shape, table: Shape, index: Shape, add: bool | N
     rows, picks, width = picked
     if table[::2] != (rows, width) or index not in ((1, picks), (rows, picks)):
         raise TypeError(f"shapes {picked}, {table} and {index} do not belong together")
-    threads = threads_for(rows * picks * (2 + width / 8))
+    threads = threads_for(rows * picks * (_CYCLES_A_PICK + width / _ELEMENTS_A_CYCLE))
     parts = min(threads, max(rows, 1))
-    width_parts = min(threads // parts, max(width // 1024, 1))
-    plan = _Plan(parts, width_parts, rows, picks, table[1], width, picks * (index[0] > 1))
+    width_parts = min(threads // parts, max(width // _LEAST_WIDTH, 1))
+    index_step = picks if index[0] > 1 else 0
+    plan = _Plan(parts, width_parts, rows, picks, table[1], width, index_step)
     if add is None:
         return Kernel(_gather, dtype, parts * width_parts, plan)
     return Kernel(_scatter, dtype, parts * width_parts, plan, add=add)

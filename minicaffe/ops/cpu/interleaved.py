@@ -12,6 +12,8 @@ from minicaffe.ops.array import DType, Shape
 from minicaffe.ops.cpu.jit.kernel import Body, Fixed, Kernel, Words
 from minicaffe.ops.cpu.jit.partition import ceil_div, divide, round_up, task_ranges
 from minicaffe.ops.cpu.jit.simd import (
+    AHEAD_IN_LONG_ROW,
+    LONG_ROW,
     N,
     Pointer,
     Value,
@@ -28,6 +30,8 @@ from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.cpu.matmul.tile import tile_rows
 from minicaffe.ops.cpu.windows import Geometry, extended
 from minicaffe.ops.formula import minimum, where
+
+_CYCLES_TO_INTERLEAVE = 6  # one vector, in or out. Tuned on two cores with AVX-512.
 
 
 @dataclass
@@ -71,7 +75,7 @@ class Block:
         """Read planes of `size` elements, a vector's length at a time."""
         # Small planes look ahead to the block that comes next, and large ones along themselves.
         following = where(self.p.images > 1, self.p.channels, context.lanes) * size
-        ahead = where(size > 1024, 128, following)
+        ahead = where(size > LONG_ROW, AHEAD_IN_LONG_ROW, following)
         for i in loop(0, size, context.lanes):
             yield i, load_columns(array + first * size + i, size, self.rows, size - i, ahead)
 
@@ -139,14 +143,13 @@ def plan_blocks(
     """A kernel that makes a `Block` of its fixed arguments, and its ranges of images."""
     shape, lanes = geometry, lanes_of(dtype)
     pixels, outputs, taps = prod(x[2:]), prod(y[2:]), len(shape.taps)
-    cycles = 6 * pixels + outputs * (taps + 6)
-    moved = (prod(x) + prod(y)) / lanes
+    cycles = _CYCLES_TO_INTERLEAVE * (pixels + outputs) + outputs * taps
+    moved = (prod(x) + prod(y)) / lanes if x[0] > 1 else 0
     sizes = ceil_div(x[1], lanes), x[0]
-    parts = divide(sizes, lambda blocks, images: blocks * images * cycles, moved * (x[0] > 1))
+    parts = divide(sizes, lambda blocks, images: blocks * images * cycles, moved)
     plan = Planes(x[0], x[1], pixels, shape.cells, outputs, taps, *parts)
     # After the plane come a cell of zeros, and a cell that takes what lies past the last pixel.
     tables = extended(shape.origins), shape.taps, extended(shape.inside, shape.cells + 1)
     scratch = (taps + lanes + shape.cells + 2) * lanes
-    return Kernel(
-        body, dtype, prod(parts), plan, *(t * lanes for t in tables), *more, scratch=scratch
-    ), plan.image_parts
+    fixed = plan, *(table * lanes for table in tables), *more
+    return Kernel(body, dtype, prod(parts), *fixed, scratch=scratch), plan.image_parts

@@ -20,8 +20,13 @@ from minicaffe.ops.cpu.jit.simd import (
     splat,
     vectors,
 )
+from minicaffe.ops.cpu.jit.target import MOST_LANES
 from minicaffe.ops.formula import exp, log, maximum, minimum
 from minicaffe.ops.view import View
+
+# These were tuned on two cores with AVX-512.
+_CYCLES_AN_ELEMENT = 2
+_LONGEST_RUN = 512  # pixels, whose neighbouring channels must stay in cache
 
 
 @dataclass
@@ -98,9 +103,9 @@ def _backward(
 
 
 def _plan(dtype: DType, body: Body, shape: Shape, size: int) -> Kernel:
-    pixels, parts = prod(shape[2:]), threads_for(2 * prod(shape))
-    runs = round_up(ceil_div(pixels, 512), ceil_div(parts, max(shape[0], 1)))
-    run = max(round_up(ceil_div(pixels, max(runs, 1)), 16), 16)
+    pixels, parts = prod(shape[2:]), threads_for(_CYCLES_AN_ELEMENT * prod(shape))
+    runs = round_up(ceil_div(pixels, _LONGEST_RUN), ceil_div(parts, max(shape[0], 1)))
+    run = max(round_up(ceil_div(pixels, max(runs, 1)), MOST_LANES), MOST_LANES)
     plan = _Plan(parts, shape[0], shape[1], pixels, size // 2, run)
     return Kernel(body, dtype, parts, plan, scratch=shape[1] * run)
 

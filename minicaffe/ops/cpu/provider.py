@@ -92,7 +92,7 @@ class CpuOps(Provider):
 
     def submit(self, op: Op) -> None:
         if op.name == "host":
-            cast(Variadic[object], op.settings[0])(*op.inputs, *op.outputs)
+            cast("Variadic[object]", op.settings[0])(*op.inputs, *op.outputs)
         elif op.name == "check":
             if cast(HostArray, op.inputs[0]).item():
                 raise op.fault()

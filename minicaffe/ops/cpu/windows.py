@@ -7,6 +7,7 @@ import numpy as np
 
 from minicaffe.ops.array import Shape, Window
 from minicaffe.ops.cpu.jit.kernel import Table
+from minicaffe.ops.cpu.jit.target import MOST_LANES
 
 
 def offsets(counts: Shape, steps: Shape, starts: Shape, plane: Shape) -> Table:
@@ -19,7 +20,7 @@ def offsets(counts: Shape, steps: Shape, starts: Shape, plane: Shape) -> Table:
 
 def extended(table: Table, value: int | None = None) -> Table:
     """A table that can be read a vector's length past its end, where it repeats a value."""
-    return np.concatenate([table, np.full(16, table[-1] if value is None else value)])
+    return np.concatenate([table, np.full(MOST_LANES, table[-1] if value is None else value)])
 
 
 def table_bytes(x: Shape, y: Shape) -> int:

@@ -77,7 +77,7 @@ class TorchOps(Provider):
         if op.name == "host":
             inputs = [cast(Tensor, tensor).cpu().numpy() for tensor in op.inputs]
             outputs = [np.empty(cast(Tensor, tensor).shape, self.dtype) for tensor in op.outputs]
-            cast(Variadic[object], op.settings[0])(*inputs, *outputs)
+            cast("Variadic[object]", op.settings[0])(*inputs, *outputs)
             for host, tensor in zip(outputs, op.outputs, strict=True):
                 self.upload(host, tensor)
         elif op.name == "check":

@@ -8,7 +8,7 @@ from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.conv import winograd
 from minicaffe.ops.cpu.conv.depthwise import Depthwise
 from minicaffe.ops.cpu.conv.direct import Direct
-from minicaffe.ops.cpu.conv.few_channels import FewChannels
+from minicaffe.ops.cpu.conv.few_channels import CYCLES_TO_FOLD, FewChannels
 from minicaffe.ops.cpu.conv.one_by_one import OneByOne
 from minicaffe.ops.cpu.conv.winograd import Winograd
 from minicaffe.ops.cpu.conv.winograd_matrices import TILE
@@ -24,7 +24,6 @@ Method = type[Direct | Depthwise | Winograd]
 
 # Fitted to timings on two cores with AVX-512, each of which makes two vector products a cycle.
 _CYCLES_TO_TURN = 6  # to move one vector between channels first and channels last
-_CYCLES_TO_FOLD = 2  # to add one number of a column into the image
 _ONE_BY_ONE_EDGE = 0.85  # It turns nothing, so it wins even with its vectors this much emptier.
 
 
@@ -50,7 +49,7 @@ def method(
     if direction == "data_grad":
         cycles[Direct] += x[0] * width * (outputs * taps + _CYCLES_TO_TURN * prod(x[2:]))
         columns = x[0] * round_up(outputs, lanes) * wide * taps
-        cycles[FewChannels] = columns * (deep / lanes / 2 + _CYCLES_TO_FOLD)
+        cycles[FewChannels] = columns * (deep / lanes / 2 + CYCLES_TO_FOLD)
     if Winograd.applies(x, y, window):
         tiles = x[0] * ceil_div(result[2], TILE) * ceil_div(result[3], TILE)
         cycles[Winograd] = winograd.cycles(w[2], deep, width, tiles, lanes)
@@ -61,8 +60,9 @@ def _plan(dtype: DType, direction: Direction, x: Shape, w: Shape, y: Shape, wind
     if not window.kernel:  # no spatial axes
         x, w, y, window = (*x, 1), (*w, 1), (*y, 1), Window((1,), (1,), (0,), (1,))
     plans = method(direction, x, w, y, window, dtype)(x, w, y, window, dtype)
-    makers = {"forward": plans.forward, "data_grad": plans.data_grad}
-    return makers.get(direction, plans.weight_grad)()
+    if direction == "forward":
+        return plans.forward()
+    return plans.data_grad() if direction == "data_grad" else plans.weight_grad()
 
 
 def _planned(code: Code, direction: Direction, x: View, w: View, y: View, window: Window) -> Plan:

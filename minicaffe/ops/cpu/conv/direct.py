@@ -17,6 +17,8 @@ from minicaffe.ops.cpu.conv.plans import DataGrad, Forward, WeightGrad, in_copie
 from minicaffe.ops.cpu.jit.kernel import Body, Kernel, Words
 from minicaffe.ops.cpu.jit.partition import ceil_div, divide, round_up, task_ranges, threads_for
 from minicaffe.ops.cpu.jit.simd import (
+    AHEAD_IN_LONG_ROW,
+    LONG_ROW,
     N,
     Pointer,
     Real,
@@ -33,6 +35,16 @@ from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.cpu.matmul.tile import WIDTH, each_width, multiply, panels, store_tile, tile_rows
 from minicaffe.ops.cpu.windows import Geometry, extended
 from minicaffe.ops.formula import maximum, minimum, where
+
+# These were tuned on two cores with AVX-512.
+_FORWARD_UNIT = 400  # outputs, whose results wait in cache to be turned channels first
+_WEIGHT_GRAD_UNIT = 1024  # outputs, whose part of dy is packed into one panel
+_LEAST_SHARED_VECTORS = 4  # of one image's outputs, beyond which threads may share the image
+# The cycles that one vector costs besides its products, two of which take a cycle:
+_CYCLES_TO_TURN = 8  # of an image, moved between channels first and channels last
+_CYCLES_TO_PACK = 10  # of weights, packed into a panel
+_CYCLES_TO_TOTAL = 40  # of dw, zeroed, turned and added to the other copies
+_IMAGE_COST = 0.3  # Reading the image costs each task as much as this many more vectors of width.
 
 
 @dataclass
@@ -90,7 +102,7 @@ def _pack(
     lanes = context.lanes
     for v in loop(width):
         for i in loop(0, count, lanes):
-            ahead = where(count > 1024, 128, lanes * stride)
+            ahead = where(count > LONG_ROW, AHEAD_IN_LONG_ROW, lanes * stride)
             block = source + v * lanes * stride + i
             for j, column in enumerate(
                 load_columns(block, stride, rows - v * lanes, count - i, ahead)
@@ -253,8 +265,10 @@ class Direct:
     def _divided(
         self, plan: _Plan[int], channels: int, units: int, work: float, setup: float
     ) -> _Plan[int]:
+        """For each vector of channels, a unit takes `work` cycles and the panel `setup`."""
+
         def cycles(groups: int, width: int, share: int) -> float:
-            return groups * (width + 0.3) * (share * work + setup)
+            return groups * (width + _IMAGE_COST) * (share * work + setup)
 
         parts = divide((plan.groups, ceil_div(channels, self.lanes), units), cycles, self.vectors)
         return replace(plan, group_parts=parts[0], vector_parts=parts[1], unit_parts=parts[2])
@@ -268,14 +282,13 @@ class Direct:
         threads = threads_for(np.inf)
         images = max(min(unit // p.outputs, ceil_div(p.images, threads)), 1)
         runs = ceil_div(p.outputs, unit)
-        if p.images < threads and p.outputs > 4 * lanes:
+        if p.images < threads and p.outputs > _LEAST_SHARED_VECTORS * lanes:
             runs = round_up(runs, threads)
         outputs = p.outputs if runs == 1 else round_up(ceil_div(p.outputs, runs), lanes)
         p = replace(p, unit_images=images, unit_outputs=outputs)
         depth = p.channels * p.taps
-        p = self._divided(
-            p, p.filters, _units(p), images * outputs * (depth / 2 + 8), setup * depth
-        )
+        work = images * outputs * (depth / 2 + _CYCLES_TO_TURN)
+        p = self._divided(p, p.filters, _units(p), work, setup * depth)
         origins = np.add.outer(np.arange(images) * self.x[1] * p.cells, shape.origins).ravel()
         taps = np.add.outer(np.arange(p.channels) * p.cells, shape.taps).ravel()
         scratch = (depth + images * outputs + 3 * lanes) * WIDTH * lanes
@@ -283,17 +296,18 @@ class Direct:
         return kernel, p.unit_parts
 
     def forward(self) -> Forward:
-        kernel, _ = self._over_outputs(_forward, unit=400, setup=10)
+        kernel, _ = self._over_outputs(_forward, _FORWARD_UNIT, _CYCLES_TO_PACK)
         return padding_first(kernel, self.x, self.geometry, self.dtype)
 
     def weight_grad(self) -> WeightGrad:
-        plan = in_copies(*self._over_outputs(_weight_grad, unit=1024, setup=40))
+        plan = in_copies(*self._over_outputs(_weight_grad, _WEIGHT_GRAD_UNIT, _CYCLES_TO_TOTAL))
         return padding_first(plan, self.x, self.geometry, self.dtype)
 
     def data_grad(self) -> DataGrad:
         p, shape = self.plan, self.geometry
         depth = p.filters * p.taps
-        p = self._divided(p, p.channels, p.images, p.outputs * depth / 2 + 8 * p.cells, 10 * depth)
+        work = p.outputs * depth / 2 + _CYCLES_TO_TURN * p.cells
+        p = self._divided(p, p.channels, p.images, work, _CYCLES_TO_PACK * depth)
         tables = extended(shape.origins), shape.taps, extended(shape.inside)
         width = min(ceil_div(p.channels, self.lanes), WIDTH)
         scratch = ((depth + p.filters) * WIDTH + p.cells * width) * self.lanes

@@ -11,6 +11,10 @@ from minicaffe.ops.cpu.jit.partition import share, threads_for
 from minicaffe.ops.cpu.jit.simd import N, Pointer, Value, loop
 from minicaffe.ops.view import View
 
+# These were tuned on two cores with AVX-512.
+_MOST_COLUMNS = 2**21  # elements of the product held at once, unless that leaves threads idle
+CYCLES_TO_FOLD = 2  # to add one number of a column into the image
+
 
 @dataclass
 class _Fold(Words[N]):
@@ -52,12 +56,12 @@ class FewChannels(OneByOne):
     def data_grad(self) -> DataGrad:
         p, planes = self.plan, self.x[1]
         size = planes * p.taps * p.outputs
-        images = min(max(2**21 // size, threads_for(inf) // planes, 1), p.images)
+        images = min(max(_MOST_COLUMNS // size, threads_for(inf) // planes, 1), p.images)
 
         tables = self.geometry.origins, self.geometry.taps, self.geometry.inside
 
         def kernels(count: int) -> tuple[Kernel, Kernel]:
-            parts = min(threads_for(2 * count * size), count * planes)
+            parts = min(threads_for(CYCLES_TO_FOLD * count * size), count * planes)
             fold = _Fold(parts, count * planes, p.taps, p.outputs, p.cells, p.pixels)
             col2im = Kernel(_col2im, self.dtype, parts, fold, *tables, scratch=p.cells)
             return self._product(count, p.channels * p.taps, p.filters), col2im

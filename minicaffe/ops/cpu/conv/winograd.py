@@ -40,6 +40,14 @@ from minicaffe.ops.cpu.matmul.tile import WIDTH, each_width, multiply, panels, s
 from minicaffe.ops.cpu.windows import offsets
 from minicaffe.ops.formula import maximum, minimum
 
+# These were tuned on two cores with AVX-512.
+_BLOCK_TILES = 32  # transformed and multiplied together, while they stay in cache
+_GRAD_BLOCK_TILES = 96  # more for the weight gradient, whose blocks each add to all its totals
+_CYCLES_TO_TRANSFORM = 6  # for each point of one vector of inputs, outputs or weights
+_CYCLES_TO_TOTAL = 30  # to write one vector of a task's own copy of dw, and add it to the others
+_CHANNELS_AHEAD = 12  # how far weights are prefetched
+_FLIPPED_CHANNELS_AHEAD = 2  # the same, when a channel's weights lie far from the next one's
+
 
 @dataclass
 class _Side(Words[N]):
@@ -98,12 +106,7 @@ class _Bands:
                 yield channel, self.array + plane * self.pixels, top, tiles
 
     def read(
-        self,
-        matrix: Matrix,
-        group: Value,
-        bands: tuple[Value, Value],
-        vector: Int,
-        width: Value,
+        self, matrix: Matrix, group: Value, bands: tuple[Value, Value], vector: Int, width: Value
     ) -> None:
         side, lanes, (points, rows) = self.side, context.lanes, matrix.shape
         for channel, planes, top, tiles in self._each(group, bands, vector, width):
@@ -210,7 +213,7 @@ def _convolve(
     (a, g, _), lanes, taps = matrices(kernel), context.lanes, kernel * kernel
     channels, filters = x.side.channels, y.side.channels
     filter_step, channel_step = (taps, filters * taps) if flipped else (channels * taps, taps)
-    ahead = (2 if flipped else 12) * channel_step
+    ahead = (_FLIPPED_CHANNELS_AHEAD if flipped else _CHANNELS_AHEAD) * channel_step
     raw, row = local_array(taps * lanes), round_up(channels, lanes)
 
     def transform_weights(work: _Work) -> None:
@@ -297,18 +300,21 @@ def _weight_grad(
 
 
 def cycles(kernel: int, channels: int, width: int, tiles: int, lanes: int) -> float:
-    """The estimated cost for `width` vectors of filters."""
-    per_tile = 6 * (ceil_div(channels, lanes) + width) + channels * width / 2
-    return (TILE + kernel - 1) ** 2 * (tiles * per_tile + 6 * channels * width)
+    """The estimated cost for `width` vectors of filters. Two vector products take a cycle."""
+    per_tile = _CYCLES_TO_TRANSFORM * (ceil_div(channels, lanes) + width) + channels * width / 2
+    return (TILE + kernel - 1) ** 2 * (tiles * per_tile + _CYCLES_TO_TRANSFORM * channels * width)
 
 
 def _bands_in_a_block(bands: int, across: int, rows: int, wanted: int) -> int:
     """About `wanted` tiles, and as few spare rows in the register tiles as can be."""
 
     def cost(count: int) -> float:
+        """In rows of register tiles. Starting a block costs as much as four, and everything slows
+        by a tenth for each `wanted` tiles too many, as the block outgrows the cache."""
         whole, rest = divmod(bands, count)
-        total = whole * (round_up(count * across, rows) + 4) + round_up(rest * across, rows)
-        return (total + 4 * bool(rest)) * (1 + 0.1 * max(count * across / wanted - 1, 0))
+        total = whole * round_up(count * across, rows) + round_up(rest * across, rows)
+        total += 4 * ceil_div(bands, count)
+        return total * (1 + 0.1 * max(count * across / wanted - 1, 0))
 
     return min(range(1, min(bands, ceil_div(2 * wanted, across)) + 1), key=cost)
 
@@ -338,7 +344,8 @@ class Winograd:
         sizes = (self.groups, ceil_div(filters, lanes), x[0] * down)
 
         def cost(groups: int, width: int, bands: int) -> float:
-            own_copy = 30 * kernel**2 * channels * width if body is _weight_grad else 0
+            dw_vectors = kernel**2 * channels * width if body is _weight_grad else 0
+            own_copy = _CYCLES_TO_TOTAL * dw_vectors
             return groups * (cycles(kernel, channels, width, bands * across, lanes) + own_copy)
 
         parts = divide(sizes, cost, (prod(x) + prod(y)) / lanes)
@@ -364,12 +371,13 @@ class Winograd:
         return whole, parts[2]
 
     def forward(self) -> Forward:
-        return self._kernel(_convolve, self.x, self.y, self.pad, wanted=32, flipped=False)[0]
+        return self._kernel(_convolve, self.x, self.y, self.pad, _BLOCK_TILES, flipped=False)[0]
 
     def data_grad(self) -> DataGrad:
         pad = self.kernel - 1 - self.pad
-        kernel, _ = self._kernel(_convolve, self.y, self.x, pad, wanted=32, flipped=True)
+        kernel, _ = self._kernel(_convolve, self.y, self.x, pad, _BLOCK_TILES, flipped=True)
         return lambda code, dy, w, dx: kernel(code, dy, w, None, dx, -inf)
 
     def weight_grad(self) -> WeightGrad:
-        return in_copies(*self._kernel(_weight_grad, self.x, self.y, self.pad, wanted=96))
+        kernel, copies = self._kernel(_weight_grad, self.x, self.y, self.pad, _GRAD_BLOCK_TILES)
+        return in_copies(kernel, copies)

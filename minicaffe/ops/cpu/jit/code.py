@@ -118,10 +118,7 @@ class Code(Executable):
                 self._written.add(view.storage)
 
     def plan(
-        self,
-        make: "Callable[[DType, Unpack[Key]], T]",
-        *key: "Unpack[Key]",
-        table_bytes: int = 0,
+        self, make: "Callable[[DType, Unpack[Key]], T]", *key: "Unpack[Key]", table_bytes: int = 0
     ) -> T:
         """`make(dtype, *key)`, which is kept for a while. Its tables take about `table_bytes`."""
         return self._plans.get((make, key), lambda: make(self.dtype, *key), table_bytes)

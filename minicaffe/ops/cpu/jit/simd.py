@@ -228,8 +228,11 @@ class Pointer:
     def store(self, index: Int, value: Real, count: Int | None = None) -> None:
         """Write a vector, or its first `count` lanes."""
         raw, address = splat(value).raw, self._vector(index)
-        for whole in [True] if count is None else _whole_or_masked(count):
-            if count is None or whole:
+        if count is None:
+            context.builder.store(raw, address, align=4)
+            return
+        for whole in _whole_or_masked(count):
+            if whole:
                 context.builder.store(raw, address, align=4)
             else:
                 arguments = (raw, address, I32(4), first_lanes(count).raw)
@@ -383,6 +386,12 @@ def transposed(rows: Sequence[Vector]) -> list[Vector]:
             for c in columns
         ]
     return [columns[j % width][j // width] for j in range(n)]
+
+
+# Tuned on two cores with AVX-512, for `load_columns`. A long row is best prefetched a little way
+# along itself. A short one would soon run out, so its caller looks to the rows that come next.
+LONG_ROW = 1024
+AHEAD_IN_LONG_ROW = 128
 
 
 def load_columns(

@@ -7,6 +7,8 @@ import numpy as np
 from llvmlite import binding as llvm
 from numpy.typing import DTypeLike
 
+MOST_LANES = 16  # in any vector: float32 with AVX-512
+
 
 @cache
 def processor() -> tuple[str, str]:

@@ -19,6 +19,11 @@ _LEAST_TILE_ROWS = 24  # with fewer rows, or below the next two, turning b does 
 _LEAST_TILE_FILL = 0.75
 _LEAST_TURNED = 2**22  # multiply-adds
 _LEAST_PACKED = 2**18  # multiply-adds below which packing b does not pay, if its rows are long
+_LONG_ROW = 64  # elements
+# Counting a's zeros costs little only beside a large product with long rows.
+_LEAST_COUNTED = 2**20  # multiply-adds
+_LEAST_COUNTED_COLUMNS = 512
+_MOST_COUNTED_ROWS = 256
 
 
 def _row_major(code: Code, matrix: View) -> View:
@@ -62,15 +67,15 @@ def _plan(dtype: DType, sizes: tuple[int, int, int], strides: Shape, accumulate:
         return lambda code, a, b, c: matmul(code, a, _row_major(code, b), c, accumulate)
 
     by_rows = plan_rows(dtype, sizes, (a_row, a_column, b_row, c_row), accumulate)
-    if m == 1 or (m * n * k <= _LEAST_PACKED and n >= 64):
+    if m == 1 or (m * n * k <= _LEAST_PACKED and n >= _LONG_ROW):
         return by_rows
     tiles = tiled(dtype, sizes, (a_row if a_by_rows else k, b_row, c_row), accumulate)
 
     def dense(code: Code, a: View, b: View, c: View) -> None:
         tiles(code, a if a_by_rows else _row_major(code, a), b, c, None, -inf)
 
-    # Counting a's zeros costs little only beside a large product with long rows.
-    if not (n >= 512 and m <= 256 and m * n * k >= 2**20 and 1 in (a_row, a_column)):
+    is_wide = n >= _LEAST_COUNTED_COLUMNS and m <= _MOST_COUNTED_ROWS
+    if not (is_wide and m * n * k >= _LEAST_COUNTED and 1 in (a_row, a_column)):
         return dense
     # A row added costs about as much as six multiplied, and packing it about two added.
     layout = (m, k, a_row) if a_column == 1 else (k, m, a_column)

@@ -33,6 +33,12 @@ from minicaffe.ops.view import View
 Product: TypeAlias = Callable[[Code, View, View, View], None]
 """A plan for c = a·b, which takes (code, a, b, c)."""
 
+# These were tuned on two cores with AVX-512.
+_LEAST_TALL = 3  # rows of a; with fewer, a tile has one row and a stays in cache whole
+_DEEPEST = 1024  # elements of each row in one sweep, so that a tile's rows of b stay in cache
+_LEAST_PART = 512  # elements of each row that are worth a thread
+_SMALL_RESULT = 8  # a result is small if k is this many times n for each thread
+
 
 @dataclass
 class _Dots(Words[N]):
@@ -102,13 +108,16 @@ def plan_dots(
 ) -> Product:
     """For (m, n, k) with m ≤ n. The strides are of a's rows, b's columns, and c's two axes."""
     (m, n, k), lanes = sizes, lanes_of(dtype)
-    tile = (1, 8) if m < 3 else (4, 6) if lanes * dtype.itemsize == 64 else (4, 3)
+    # A tile's sums and the vectors of b that feed them fit in 32 wide registers, or 16 narrow.
+    tile = (1, 8) if m < _LEAST_TALL else (4, 6) if lanes * dtype.itemsize == 64 else (4, 3)
+    # Two vector products take a cycle, and reading b costs as much as four more rows of a.
     threads = threads_for((m + 4) * n * k / lanes / 2)
     # When the result is small, each thread takes a part of every row, and so needs only that
     # part of each factor in its cache.
-    k_parts = threads if k >= 512 * threads and 8 * n * threads <= k else 1
+    k_parts = threads if k >= _LEAST_PART * threads and _SMALL_RESULT * n * threads <= k else 1
     length = ceil_div(k, k_parts * lanes) * lanes
-    depth = length if m < 3 else round_up(ceil_div(length, ceil_div(length, 1024)), lanes)
+    sweeps = 1 if m < _LEAST_TALL else ceil_div(length, _DEEPEST)
+    depth = round_up(ceil_div(length, sweeps), lanes)
     blocks = depth, round_up(max(BLOCK // depth, 1), tile[0])
     if k_parts == 1:
         parts = min(threads, ceil_div(n, tile[1]))

@@ -24,6 +24,15 @@ from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.cpu.matmul.tile import BLOCK, WIDTH, each_width, multiply, panels, tile_rows
 from minicaffe.ops.formula import maximum, minimum
 
+# These were tuned on two cores with AVX-512.
+_PACKED_TOGETHER = 8  # rows of b, copied from end to end before the next ones are begun
+_NARROW = 64  # columns up to which a block may fill the cache; with more, it aims at half
+# With few rows, the time goes in reading b, which is fastest along long stretches of its rows.
+# So a block may then be shallower, which makes it wider.
+_FEW_ROWS = 64
+_LEAST_DEPTH = 256
+_LEAST_DEPTH_WITH_FEW_ROWS = 64
+
 
 @dataclass
 class _Tiled(Words[N]):
@@ -69,11 +78,11 @@ def _tiled(
     def block(i: Value, start: Value, stop: Value, k0: Value) -> None:
         depth, group = minimum(p.k - k0, p.depth), i % p.groups * p.m
         source = b + (i * p.k + k0) * p.b_row
-        for k8 in loop(0, depth, 8):
+        for top in loop(0, depth, _PACKED_TOGETHER):
             for vector, width in panels(start, stop):
                 panel = packed + (vector - start) * depth * lanes
                 for known in each_width(width):
-                    for k in loop(k8, minimum(k8 + 8, depth)):
+                    for k in loop(top, minimum(top + _PACKED_TOGETHER, depth)):
                         for v in range(known):
                             column = (vector + v) * lanes
                             used = p.n - column if v == known - 1 else None
@@ -139,15 +148,17 @@ def tiled(
 ) -> Kernel:
     """Plan a product of (m, n, k). Call the result with (a, b, c, bias, lowest value)."""
     (m, n, k), lanes = sizes, lanes_of(dtype)
-    # With few rows, the time goes in reading b, which is fastest along long stretches of its rows.
-    deepest = max(BLOCK // n // (1 + (n > 64)), 256 if m > 64 else 64)
+    room = BLOCK if n <= _NARROW else BLOCK // 2
+    deepest = max(room // n, _LEAST_DEPTH if m > _FEW_ROWS else _LEAST_DEPTH_WITH_FEW_ROWS)
     depth = ceil_div(k, ceil_div(k, deepest))
     span = max(BLOCK // (depth * lanes * WIDTH), 1) * WIDTH
 
     def cycles(row_tiles: int, columns: int, images: int) -> float:
+        """A tile has lanes / 2 rows, and two vector products take a cycle. Reading a costs as much
+        as half a vector of columns more, and packing a vector of b takes six cycles."""
         return images * k * (row_tiles * lanes / 4 * (columns + 0.5) + 6 * columns)
 
-    moved = (batch > 1) * batch * (m + k) * n / lanes
+    moved = batch * (m + k) * n / lanes if batch > 1 else 0
     parts = divide((ceil_div(m, lanes // 2), ceil_div(n, lanes), batch), cycles, moved)
     plan = _Tiled(batch, groups, m, n, k, *row_strides, accumulate, depth, span, *parts)
     return Kernel(_tiled, dtype, prod(parts), plan, scratch=depth * span * lanes)

@@ -21,6 +21,12 @@ from minicaffe.ops.cpu.jit.simd import (
 )
 from minicaffe.ops.formula import add, minimum, where
 
+# These were tuned on two cores with AVX-512.
+_TOGETHER = 4  # rows of b that are added for each load and store of c
+_RUN = 4096  # elements of a row of c, which stay in the first-level cache while rows are added
+_PRODUCTS_A_CYCLE = 32
+_COLUMNS_A_THREAD = 256  # Each thread scans all of a, which fewer columns would not repay.
+
 
 @dataclass
 class _Rows(Words[N]):
@@ -38,7 +44,7 @@ class _Rows(Words[N]):
 def _add_rows(
     task: Value, kept: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _Rows[Value]
 ) -> None:
-    """Row i of c sums rows of b, four at a time, skipping those whose factor in a is 0.
+    """Row i of c sums rows of b, a few at a time, skipping those whose factor in a is 0.
 
     This wins for a single row, for products too small to repay packing, and for
     the mostly zero gradients that hinges leave.
@@ -50,12 +56,12 @@ def _add_rows(
         for k in loop(p.k):
             numbers[found.get()] = k
             found.set(found.get() + (factors[k * p.a_column] != 0))
-        for start in loop(first * context.lanes, stop, 4096):
-            count, out = minimum(stop - start, 4096), c + i * p.c_row + start
+        for start in loop(first * context.lanes, stop, _RUN):
+            count, out = minimum(stop - start, _RUN), c + i * p.c_row + start
             with when(p.accumulate == 0):
                 out.fill(count)
-            for at in loop(0, found.get(), 4):
-                picks = [numbers[minimum(at + r, found.get() - 1)] for r in range(4)]
+            for at in loop(0, found.get(), _TOGETHER):
+                picks = [numbers[minimum(at + r, found.get() - 1)] for r in range(_TOGETHER)]
                 scales = [
                     factors[k * p.a_column] * (at + r < found.get()) for r, k in enumerate(picks)
                 ]
@@ -71,9 +77,10 @@ def plan_rows(
 ) -> Kernel:
     """For (m, n, k). The strides are of a's two axes, b's rows and c's rows."""
     m, n, k = sizes
-    parts = min(threads_for(m * n * k / 32), ceil_div(n, 256))
+    parts = min(threads_for(m * n * k / _PRODUCTS_A_CYCLE), ceil_div(n, _COLUMNS_A_THREAD))
     rows = _Rows(m, n, k, *strides, accumulate, parts)
-    return Kernel(_add_rows, dtype, parts, rows, scratch=2 * k + 2)
+    scratch = 2 * (k + 1)  # room for k + 1 row numbers, each as large as two float32s
+    return Kernel(_add_rows, dtype, parts, rows, scratch=scratch)
 
 
 @dataclass
