@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -29,6 +30,17 @@ def reading(path: PathLike, what: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise FileError(f'Cannot read the {what} "{path}": {_reason(error)}.') from error
+
+
+@contextmanager
+def unchanged(path: PathLike) -> Iterator[None]:
+    """Refuse a file that is written to during the block. A rename over it does no harm."""
+    before = os.stat(path)
+    yield
+    after = os.stat(path)
+    is_same_file = os.path.samestat(before, after) and os.path.isfile(path)
+    if is_same_file and (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        raise FileError(f'"{path}" changed while it was read. Try again once it is written.')
 
 
 def decode(data: bytes) -> str:
@@ -115,6 +127,11 @@ def _fsync(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:
         os.fsync(descriptor)
+        if sys.platform == "darwin":  # where fsync leaves the data in the drive's own cache
+            import fcntl
+
+            with suppress(OSError):  # Some file systems cannot.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
 

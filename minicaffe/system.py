@@ -1,40 +1,20 @@
-"""How much of the machine this process may use, and allocation within that."""
+"""The thread count, and allocation within the memory that this process may use."""
 
 import ctypes
 import os
-import sys
-from contextlib import suppress
-from math import ceil
-from pathlib import Path
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from minicaffe.errors import MinicaffeError
+from minicaffe.machine import memory_limit, useful_cpus
 
 CACHE_LINE = 64
 MAX_THREADS = 1024
 _COUNTED_BYTES = 2**22  # smaller arrays are not worth a look at the limits
 _OBJECT_HEADER = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
-CGROUP = Path("/sys/fs/cgroup")
-
-
-def _numbers(*names: str) -> list[int]:
-    """What these control-group files hold, or nothing if they are absent or set no limit."""
-    with suppress(OSError, ValueError):
-        found = [int(word) for name in names for word in (CGROUP / name).read_text().split()]
-        if min(found) > 0:
-            return found
-    return []
-
-
-def allowed_cpus() -> int:
-    """The CPUs that the process may run on, or fewer if a container rations their time."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    ration = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(count or 1, ceil(ration[0] / ration[1]) if ration else sys.maxsize)
 
 
 class _Threads:
@@ -47,9 +27,9 @@ threads = _Threads()
 
 
 def get_num_threads() -> int:
-    """The threads that kernels use: MINICAFFE_THREADS, or the CPUs this process may run on."""
+    """The threads that kernels use: MINICAFFE_THREADS, or what suits this machine."""
     if not threads.program_key:
-        setting = os.environ.get("MINICAFFE_THREADS", "").strip() or str(allowed_cpus())
+        setting = os.environ.get("MINICAFFE_THREADS", "").strip() or str(useful_cpus())
         threads.program_key = _checked(int(setting) if setting.isdecimal() else setting)
     return threads.program_key
 
@@ -63,17 +43,6 @@ def _checked(count: object) -> int:
     if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_THREADS:
         raise MinicaffeError(f"the thread count must be from 1 to {MAX_THREADS}, not {count!r}")
     return int(count)
-
-
-def memory_limit() -> int:
-    """The most bytes this process could hold: the least of RAM, its cgroup and its ulimits."""
-    limits = [sys.maxsize, *_numbers("memory.max"), *_numbers("memory/memory.limit_in_bytes")]
-    if sys.platform != "win32":
-        import resource
-
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-        limits += [resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    return min(limit for limit in limits if limit > 0)
 
 
 _large: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # live allocations

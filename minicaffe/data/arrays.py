@@ -21,7 +21,8 @@ from minicaffe.errors import (
     format_shape,
     suggest,
 )
-from minicaffe.system import aligned_zeros, memory_limit
+from minicaffe.machine import memory_limit
+from minicaffe.system import aligned_zeros
 
 if TYPE_CHECKING:
     import h5py

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import llvmlite.binding
 
 from minicaffe.errors import DeviceError, MissingExtraError, import_extra
+from minicaffe.machine import memory_limit
 from minicaffe.ops.cpu import lanes_of
-from minicaffe.system import get_num_threads, memory_limit
+from minicaffe.system import get_num_threads
 
 
 def describe_cpu(threads: int | None = None) -> str:

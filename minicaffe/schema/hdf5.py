@@ -63,7 +63,7 @@ def opened(path: files.PathLike) -> Iterator[Reader]:
 
     with wire.decoding(path):
         try:
-            with h5py.File(path, "r") as file:
+            with files.unchanged(path), h5py.File(path, "r") as file:
                 yield Reader(file)
         except MinicaffeError:
             raise

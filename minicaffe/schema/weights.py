@@ -40,7 +40,7 @@ def read_weights(path: files.PathLike) -> list[StoredLayer]:
     if found != kinds.WEIGHTS:
         raise kinds.wrong_file(path, "weights", found)
     with wire.decoding(path):
-        fields = wire.whole_fields(wire.map_file(path, "weights"))
+        fields = wire.whole_fields(wire.read_file(path, "weights"))
         layers = [
             (era, message)
             for era, _, message in fields

@@ -4,7 +4,6 @@ Forks give one field number different meanings, so stored files are not parsed a
 Their readers pick the few fields they need from a plain list of fields.
 """
 
-import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,25 +49,15 @@ def read_file(
     path: files.PathLike, what: str, limit: int = MAX_BINARY_BYTES, *, head: bool = False
 ) -> memoryview:
     """Read a file of at most `limit` bytes, or with `head` that much of a file of any size."""
-    with files.reading(path, what), decoding(path), open(path, "rb") as file:
+    with files.reading(path, what), files.unchanged(path), decoding(path), open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         if size > limit and not head:
             raise LimitError(f'"{path}" is over the limit of {limit:,} bytes for the {what}.')
         if not size:  # A pipe does not know its size.
             return memoryview(file.read(limit if head else 0))
+        # Mapping the file would be quicker, but a map kills the process if the file is cut short.
         data = np.empty(min(size, limit), np.uint8).data
         return data[: file.readinto(data)]
-
-
-def map_file(path: files.PathLike, what: str) -> memoryview:
-    """As `read_file`, but a large file is mapped, which halves the memory that loading touches.
-
-    Copy what is needed at once: the view fails if another program cuts the file short.
-    """
-    with files.reading(path, what), open(path, "rb") as file:
-        if 2**26 <= os.fstat(file.fileno()).st_size <= MAX_BINARY_BYTES:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    return read_file(path, what)
 
 
 def read_varint(data: memoryview, at: int) -> tuple[int, int]:

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from minicaffe import Net, system
+from minicaffe import Net
 from minicaffe.ops.cpu.jit import kernel
 
 NET = """
@@ -85,14 +85,6 @@ def test_new_input_sizes_compile_nothing():
     for size in (200, 131, 57, 30, 19, 12, 7, 4):
         net.forward(x=np.zeros((1, 16, size, size + size // 5)))
     assert kernel._compiled.cache_info().currsize == compiled
-
-
-@pytest.mark.parametrize(("ration", "expected"), [("50000 100000", 1), ("max 100000", 8)])
-def test_a_container_rations_the_threads(tmp_path, monkeypatch, ration, expected):
-    (tmp_path / "cpu.max").write_text(ration)
-    monkeypatch.setattr(system, "CGROUP", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert system.allowed_cpus() == expected
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")

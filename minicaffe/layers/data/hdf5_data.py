@@ -12,9 +12,9 @@ from minicaffe.data.transform import batch_array
 from minicaffe.layers.base import require
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import register_layer
+from minicaffe.machine import memory_limit
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
-from minicaffe.system import memory_limit
 
 
 @register_layer("HDF5Data")

@@ -1,7 +1,6 @@
 """From a function written in the terms of `simd` to machine code, through Numba's LLVM."""
 
 import hashlib
-import logging
 import os
 import threading
 from functools import cache
@@ -10,12 +9,11 @@ from pathlib import Path
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from minicaffe import kernel_cache
+from minicaffe.interrupts import interrupts_held
 from minicaffe.ops.array import Variadic
-from minicaffe.ops.cpu.jit import cache as disk
 from minicaffe.ops.cpu.jit.simd import I64, Value, context
 from minicaffe.ops.cpu.jit.target import processor, target_machine
-
-logger = logging.getLogger(__name__)
 
 _compiling = threading.RLock()  # `simd.context` describes one function at a time
 if hasattr(os, "register_at_fork"):
@@ -36,23 +34,17 @@ def function_address(name: str, variant: object, words: int, write: Variadic[Val
 
     `name` and the repr of `variant` must settle that body, given this folder's source.
     """
-    digest = hashlib.sha256(_fingerprint() + repr(variant).encode()).hexdigest()[:20]
-    symbol = f"{name}_{digest}"
-    with _compiling:
-        code = disk.load(symbol)
+    symbol = kernel_cache.name_for(name, (_fingerprint(), variant))
+    with interrupts_held(), _compiling:
+        code = kernel_cache.load(symbol)
         if code is None:
-            announce_compiling()
+            kernel_cache.announce_compiling()
             code = _compile(symbol, words, write)
-            disk.save(symbol, code)
+            kernel_cache.save(symbol, code)
         engine = _engine()
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         return int(engine.get_function_address(symbol))
-
-
-@cache
-def announce_compiling() -> None:
-    logger.info("Compiling kernels for this machine. They are kept for later runs.")
 
 
 @cache

@@ -69,7 +69,7 @@ class Kernel:
         kinds: tuple[Kind, ...] = tuple(
             [type(each) if isinstance(each, Words) else each.dtype for each in fixed]
         )
-        self._variant = body, dtype, tuple(constants.items()), kinds
+        self._variant, self._kinds = (body, dtype, tuple(constants.items())), kinds
         self._addresses: dict[tuple[Kind, ...], int] = {}
 
     def __call__(self, code: Commands, *arguments: Argument) -> None:
@@ -78,7 +78,7 @@ class Kernel:
     def address(self, kinds: tuple[Kind, ...]) -> int:
         """Its machine code, for leading arguments of these kinds."""
         if kinds not in self._addresses:
-            self._addresses[kinds] = _compiled(*self._variant, kinds)
+            self._addresses[kinds] = _compiled(*self._variant, kinds + self._kinds)
         return self._addresses[kinds]
 
 
@@ -87,20 +87,19 @@ def _compiled(
     body: Body,
     dtype: DType,
     constants: tuple[tuple[str, object], ...],
-    fixed: tuple[Kind, ...],
-    leading: tuple[Kind, ...],
+    kinds: tuple[Kind, ...],
 ) -> int:
     def write(arguments: Value, task: Value, scratch: Value) -> None:
         context.real, context.lanes = _ELEMENTS[dtype.name], lanes_of(dtype)
         words, stand_ins = Pointer.at(arguments, I64), []
-        for kind in leading + fixed:
+        for kind in kinds:
             stand_in, length = _stand_in(kind, words)
             stand_ins.append(stand_in)
             words += length
         body(task, Pointer.at(scratch, context.real), *stand_ins, **dict(constants))
 
-    variant = body.__module__, dtype, constants, fixed, leading
-    return function_address(body.__name__.strip("_"), variant, 3, write)
+    variant = body.__module__, dtype, constants, kinds
+    return function_address(body.__name__, variant, 3, write)
 
 
 def _stand_in(kind: Kind, words: Pointer) -> tuple[object, int]:

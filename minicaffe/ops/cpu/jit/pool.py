@@ -11,6 +11,7 @@ commands keep coming, and then sleep on a lock of CPython's, which the next call
 import atexit
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -32,14 +33,14 @@ from minicaffe.ops.cpu.jit.simd import (
     repeat_while,
     when,
 )
-from minicaffe.ops.cpu.jit.target import is_x86
+from minicaffe.ops.cpu.jit.target import is_arm, is_x86
 from minicaffe.system import address_of, aligned_zeros, get_num_threads
 
 # A command's words. The kernel's arguments follow them.
 KERNEL, TASKS, SCRATCH, SCRATCH_STEP, CONDITION, LENGTH, ARGUMENTS = range(7)
 
 # The pool's words. Those that different threads write lie on different cache lines.
-_SIZE, _ACQUIRE, _RELEASE, _STOP, _ANY_ASLEEP = range(5)
+_SIZE, _ACQUIRE, _RELEASE, _YIELD, _STOP, _ANY_ASLEEP = range(6)
 _BUSY, _LEFT, _COMMAND, _DONE = 16, 32, 33, 48
 _WORKERS = 64  # then, for each worker, its lock and whether it waits for that
 
@@ -52,13 +53,14 @@ def _run_task(command: Pointer, task: Value, worker: Value) -> None:
     call_address(command[KERNEL], signature(3), (command + ARGUMENTS).address(), task, scratch)
 
 
-def _rest(idle: Value) -> None:
+def _rest(pool: Pointer, idle: Value) -> None:
     """Wait a moment. Now and then offer the core to others, in case there are too few cores."""
     if is_x86():
         call("llvm.x86.sse2.pause", ir.VoidType())
-    if hasattr(os, "sched_yield"):
-        with when(idle % _TURNS_A_YIELD == _TURNS_A_YIELD - 1):
-            call("sched_yield", I32)
+    elif is_arm():  # Its own hint takes no time. This barrier takes about as long as a pause.
+        call("llvm.aarch64.isb", ir.VoidType(), I32(15))
+    with when(idle % _TURNS_A_YIELD == _TURNS_A_YIELD - 1):
+        call_address(pool[_YIELD], ir.FunctionType(I32, []))
 
 
 def _work_while(pool: Pointer, worker: Value, waiting: Callable[[Value], Value]) -> None:
@@ -70,7 +72,7 @@ def _work_while(pool: Pointer, worker: Value, waiting: Callable[[Value], Value])
         for found in either(left > 0):
             idle.set(constant(0) if found else idle.get() + 1)
             if not found:
-                _rest(idle.get())
+                _rest(pool, idle.get())
                 continue
             with when(pool.swap(_LEFT, left, left - 1)):
                 command = Pointer.at(pool[_COMMAND], I64)
@@ -133,8 +135,14 @@ def _serve_function() -> Callable[[int, int], object]:
     return ctypes.CFUNCTYPE(word, word, word)(function_address("serve", (), 2, _serve))
 
 
-def _python_function(name: str) -> int:
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+def _function(name: str, library: ctypes.CDLL = ctypes.pythonapi) -> int:
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+
+def _yield_function() -> int:
+    if sys.platform == "win32":
+        return _function("SwitchToThread", ctypes.windll.kernel32)
+    return _function("sched_yield", ctypes.CDLL(None))
 
 
 class Pool:
@@ -149,15 +157,16 @@ class Pool:
     def forget_workers(self) -> None:
         self._words[:] = 0
         self._words[_SIZE] = self.size
-        self._words[_ACQUIRE] = _python_function("PyThread_acquire_lock")
-        self._words[_RELEASE] = _python_function("PyThread_release_lock")
+        self._words[_ACQUIRE] = _function("PyThread_acquire_lock")
+        self._words[_RELEASE] = _function("PyThread_release_lock")
+        self._words[_YIELD] = _yield_function()
         self._unstarted = list(range(1, self.size))
         self._threads: list[threading.Thread] = []
         self.is_started = not self._unstarted
 
     def start(self) -> None:
         serve, word = _serve_function(), ctypes.c_int64
-        allocate = ctypes.PYFUNCTYPE(word)(_python_function("PyThread_allocate_lock"))
+        allocate = ctypes.PYFUNCTYPE(word)(_function("PyThread_allocate_lock"))
         acquire = ctypes.PYFUNCTYPE(ctypes.c_int, word, ctypes.c_int)(int(self._words[_ACQUIRE]))
         self.is_started = True
         unstarted, self._unstarted = self._unstarted, []

@@ -26,6 +26,10 @@ def is_x86() -> bool:
     return bool(llvm.get_process_triple().startswith("x86"))
 
 
+def is_arm() -> bool:
+    return bool(llvm.get_process_triple().startswith(("aarch64", "arm64")))
+
+
 @cache
 def vector_bytes() -> int:
     return 64 if "+avx512f" in processor()[1] else 32

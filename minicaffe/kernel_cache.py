@@ -1,11 +1,25 @@
 """Compiled kernels on disk. It is only a cache: any fault here costs a compilation, no more."""
 
 import hashlib
+import logging
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+logger = logging.getLogger(__name__)
+
 _CHECKSUM_BYTES = 32
+
+
+def name_for(function: str, key: object) -> str:
+    """The repr of `key` must hold everything that the code depends on, the processor included."""
+    return f"{function.strip('_')}_{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}"
+
+
+@cache
+def announce_compiling() -> None:
+    logger.info("Compiling kernels for this machine. They are kept for later runs.")
 
 
 def _folders() -> list[Path]:
