@@ -50,7 +50,19 @@ def sum_pool(x, scale, dy, window):
     return y * scale, dx
 
 
+def _nearby(x, size):
+    """Each channel's sum with its neighbours."""
+    reach = size // 2
+    return np.stack([x[:, max(c - reach, 0) : c + reach + 1].sum(1) for c in range(x.shape[1])], 1)
+
+
 def lrn(x, size, alpha, beta, k):
-    channels = np.arange(x.shape[1])
-    near = abs(channels[:, None] - channels) <= size // 2
-    return x * (k + alpha * np.einsum("cd,ndhw->nchw", near, x * x)) ** -beta
+    return x * (k + alpha * _nearby(x * x, size)) ** -beta
+
+
+def lrn_grad(x, y, dy, size, alpha, beta, k):
+    """dx, and the size of its terms."""
+    base = k + alpha * _nearby(x * x, size)
+    own, factor, others = dy * base**-beta, 2 * alpha * beta * x, dy * y / base
+    dx = own - factor * _nearby(others, size)
+    return dx, abs(own) + abs(factor) * _nearby(abs(others), size)

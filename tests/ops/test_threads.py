@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from minicaffe import Net
-from minicaffe.ops.cpu.jit import kernel
+from minicaffe.ops.cpu.jit import kernel, target
 
 NET = """
 input: "x" input_shape { dim: [4, 16, 30, 30] } force_backward: true
@@ -87,10 +87,16 @@ def test_new_input_sizes_compile_nothing():
     assert kernel._compiled.cache_info().currsize == compiled
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
-def test_kernels_are_right_with_narrow_vectors(request):
-    environment = {**os.environ, "NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ""}
+AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+lzcnt,+movbe,+popcnt,+sse4.2,+cx16,-avx512f"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
+@pytest.mark.parametrize(("name", "features"), [("haswell", AVX2), ("x86-64", "")])
+def test_kernels_are_right_on_older_processors(request, name, features):
+    if features and "+avx2" not in target.processor()[1]:
+        pytest.skip("needs AVX2")
+    environment = {**os.environ, "NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", "[3-"]
-    command.append("tests/ops/test_kernels.py")
+    command += ["tests/ops/test_kernels.py", "tests/ops/test_awkward_values.py"]
     environment["PYTEST_ADDOPTS"] = ""
     subprocess.run(command, cwd=request.config.rootpath, env=environment, check=True)

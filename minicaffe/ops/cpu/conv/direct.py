@@ -12,9 +12,11 @@ from math import prod
 import numpy as np
 
 from minicaffe.ops.array import DType, Shape, Window
+from minicaffe.ops.cpu import elementwise
 from minicaffe.ops.cpu.conv.padding import padding_first
 from minicaffe.ops.cpu.conv.plans import DataGrad, Forward, WeightGrad, in_copies
-from minicaffe.ops.cpu.jit.kernel import Body, Kernel, Words
+from minicaffe.ops.cpu.jit.code import Code
+from minicaffe.ops.cpu.jit.kernel import Body, Fixed, Kernel, Plan, Table, Words
 from minicaffe.ops.cpu.jit.partition import ceil_div, divide, round_up, task_ranges, threads_for
 from minicaffe.ops.cpu.jit.simd import (
     AHEAD_IN_LONG_ROW,
@@ -35,6 +37,7 @@ from minicaffe.ops.cpu.jit.target import lanes_of
 from minicaffe.ops.cpu.matmul.tile import WIDTH, each_width, multiply, panels, store_tile, tile_rows
 from minicaffe.ops.cpu.windows import Geometry, extended
 from minicaffe.ops.formula import maximum, minimum, where
+from minicaffe.ops.view import View
 
 # These were tuned on two cores with AVX-512.
 _FORWARD_UNIT = 400  # outputs, whose results wait in cache to be turned channels first
@@ -63,6 +66,7 @@ class _Plan(Words[N]):
     group_parts: N
     vector_parts: N
     unit_parts: N
+    mark_step: N  # between the marks of units; 0 when one mark serves for all
 
     @property
     def tasks(self) -> N:
@@ -74,14 +78,15 @@ def _units(p: _Plan[N]) -> N:
 
 
 def _each_unit(
-    units: tuple[Value, Value], p: _Plan[Value]
+    group: Value, units: tuple[Value, Value], marks: Pointer, p: _Plan[Value]
 ) -> Iterator[tuple[Value, Value, Value, Value]]:
-    """(first image, images, first output, outputs)."""
-    runs = ceil_div(p.outputs, p.unit_outputs)
+    """(first image, images, first output, outputs) of those that are marked."""
+    runs, own = ceil_div(p.outputs, p.unit_outputs), marks + group * _units(p) * p.mark_step
     for unit in loop(*units):
-        image, start = unit // runs * p.unit_images, unit % runs * p.unit_outputs
-        images = minimum(p.images - image, p.unit_images)
-        yield image, images, start, minimum(p.outputs - start, p.unit_outputs)
+        with when(own[unit * p.mark_step] != 0):
+            image, start = unit // runs * p.unit_images, unit % runs * p.unit_outputs
+            images = minimum(p.images - image, p.unit_images)
+            yield image, images, start, minimum(p.outputs - start, p.unit_outputs)
 
 
 def _each_panel(
@@ -118,6 +123,7 @@ def _forward(
     bias: Pointer | None,
     y: Pointer,
     low: Real,
+    marks: Pointer,
     p: _Plan[Value],
     origins: Pointer,
     taps: Pointer,
@@ -128,7 +134,7 @@ def _forward(
     for group, first, width, units in _each_panel(task, p, p.filters, _units(p)):
         number, room = group * p.filters + first, p.filters - first
         _pack(w + number * depth, depth, room, depth, panel, width)
-        for image, images, start, count in _each_unit(units, p):
+        for image, images, start, count in _each_unit(group, units, marks, p):
             source = x + (image * p.groups + group) * p.channels * p.cells
             for known in each_width(width):
                 for i in loop(0, images * count, tile_rows()):
@@ -158,6 +164,7 @@ def _weight_grad(
     dy: Pointer,
     dw: Pointer,
     add: Value,
+    marks: Pointer,
     p: _Plan[Value],
     origins: Pointer,
     taps: Pointer,
@@ -172,7 +179,7 @@ def _weight_grad(
     for group, first, width, units in _each_panel(task, p, p.filters, _units(p)):
         number, room = group * p.filters + first, p.filters - first
         totals.fill(round_up(depth, lanes) * width * lanes)
-        for image, images, start, count in _each_unit(units, p):
+        for image, images, start, count in _each_unit(group, units, marks, p):
             for n in loop(images):
                 block = dy + ((image + n) * p.groups * p.filters + number) * p.outputs + start
                 _pack(block, p.outputs, room, count, panel + n * count * width * lanes, width)
@@ -254,13 +261,15 @@ def _data_grad(
 class Direct:
     """Plans for one set of shapes."""
 
+    _marks: tuple[Table, ...] = (np.ones(1, np.int64),)  # for every unit
+
     def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: DType) -> None:
         self.dtype, self.lanes, self.x = dtype, lanes_of(dtype), x
         self.geometry = Geometry(x[2:], y[2:], window)
         self.vectors = (prod(x) + prod(y)) / self.lanes
         groups = x[1] // w[1]
         sizes = (prod(x[2:]), self.geometry.cells, prod(y[2:]), prod(w[2:]))
-        self.plan = _Plan(x[0], groups, w[1], w[0] // groups, *sizes, 1, 1, 1, 1, 1)
+        self.plan = _Plan(x[0], groups, w[1], w[0] // groups, *sizes, 1, 1, 1, 1, 1, 0)
 
     def _divided(
         self, plan: _Plan[int], channels: int, units: int, work: float, setup: float
@@ -273,27 +282,31 @@ class Direct:
         parts = divide((plan.groups, ceil_div(channels, self.lanes), units), cycles, self.vectors)
         return replace(plan, group_parts=parts[0], vector_parts=parts[1], unit_parts=parts[2])
 
+    def _in_units(self, unit: int) -> _Plan[int]:
+        """With about so many outputs to a unit."""
+        p, threads = self.plan, threads_for(np.inf)
+        images = max(min(unit // p.outputs, ceil_div(p.images, threads)), 1)
+        runs = ceil_div(p.outputs, unit)
+        if p.images < threads and p.outputs > _LEAST_SHARED_VECTORS * self.lanes:
+            runs = round_up(runs, threads)
+        outputs = p.outputs if runs == 1 else round_up(ceil_div(p.outputs, runs), self.lanes)
+        return replace(p, unit_images=images, unit_outputs=outputs)
+
     def _over_outputs(self, body: Body, unit: int, setup: float) -> tuple[Kernel, int]:
         """Forward and the weight gradient share their tables. Returns the ranges of units too.
 
-        A unit has about `unit` outputs, and a panel costs `setup` cycles for each weight.
+        A panel costs `setup` cycles for each weight.
         """
-        p, shape, lanes = self.plan, self.geometry, self.lanes
-        threads = threads_for(np.inf)
-        images = max(min(unit // p.outputs, ceil_div(p.images, threads)), 1)
-        runs = ceil_div(p.outputs, unit)
-        if p.images < threads and p.outputs > _LEAST_SHARED_VECTORS * lanes:
-            runs = round_up(runs, threads)
-        outputs = p.outputs if runs == 1 else round_up(ceil_div(p.outputs, runs), lanes)
-        p = replace(p, unit_images=images, unit_outputs=outputs)
+        p, shape, lanes = self._in_units(unit), self.geometry, self.lanes
+        images, outputs = p.unit_images, p.unit_outputs
         depth = p.channels * p.taps
         work = images * outputs * (depth / 2 + _CYCLES_TO_TURN)
         p = self._divided(p, p.filters, _units(p), work, setup * depth)
         origins = np.add.outer(np.arange(images) * self.x[1] * p.cells, shape.origins).ravel()
         taps = np.add.outer(np.arange(p.channels) * p.cells, shape.taps).ravel()
         scratch = (depth + images * outputs + 3 * lanes) * WIDTH * lanes
-        kernel = Kernel(body, self.dtype, p.tasks, p, origins, extended(taps), scratch=scratch)
-        return kernel, p.unit_parts
+        fixed: tuple[Fixed, ...] = *self._marks, p, origins, extended(taps)
+        return Kernel(body, self.dtype, p.tasks, *fixed, scratch=scratch), p.unit_parts
 
     def forward(self) -> Forward:
         kernel, _ = self._over_outputs(_forward, _FORWARD_UNIT, _CYCLES_TO_PACK)
@@ -312,3 +325,32 @@ class Direct:
         width = min(ceil_div(p.channels, self.lanes), WIDTH)
         scratch = ((depth + p.filters) * WIDTH + p.cells * width) * self.lanes
         return Kernel(_data_grad, self.dtype, p.tasks, p, *tables, scratch=scratch)
+
+
+class MarkedRows(Direct):
+    """Works only on marked runs of `rows` rows of outputs, and leaves the rest alone.
+
+    Its plans take one more argument, the marks: a word for each group, image and run.
+    """
+
+    _marks = ()
+
+    def __init__(
+        self, x: Shape, w: Shape, y: Shape, window: Window, dtype: DType, rows: int
+    ) -> None:
+        super().__init__(x, w, y, window, dtype)
+        self.plan = replace(self.plan, unit_outputs=rows * y[-1], mark_step=1)
+
+    def _in_units(self, unit: int) -> _Plan[int]:
+        return self.plan
+
+    def flipped(self) -> Plan:
+        """Forward, with the weights turned half round and their two channel axes swapped."""
+        p, self.geometry.taps = self.plan, self.geometry.taps[::-1]
+        forward: Plan = self.forward()
+
+        def plan(code: Code, x: View, w: View, *others: View | float | None) -> None:
+            swapped = w.reshape(p.groups, p.channels, p.filters, p.taps).swapaxes(1, 2)
+            forward(code, x, elementwise.contiguous(code, swapped), *others)
+
+        return plan

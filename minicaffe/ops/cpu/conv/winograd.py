@@ -3,18 +3,20 @@
 Once inputs and weights are transformed, a 4×4 tile of outputs takes 36 multiplications instead of
 144, or 64 instead of 400, and summing them over channels is one matrix product for each of those
 points. Vectors run across channels. A band is one row of tiles of one image; a block is as many
-bands as are transformed, multiplied and written while they stay in cache.
+bands as are transformed, multiplied and written while they stay in cache. `guard` mends
+the bands for which this arithmetic is not good enough.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from math import inf, prod
 from typing import NamedTuple
 
-import numpy as np
-
 from minicaffe.ops.array import DType, Shape, Window
+from minicaffe.ops.cpu.conv.direct import MarkedRows
+from minicaffe.ops.cpu.conv.guard import Guard, Peaks, Sizes
 from minicaffe.ops.cpu.conv.plans import DataGrad, Forward, WeightGrad, in_copies
 from minicaffe.ops.cpu.conv.winograd_matrices import POINTS, TILE, Matrix, matrices, transform
 from minicaffe.ops.cpu.jit.kernel import Body, Fixed, Kernel, Words
@@ -29,10 +31,12 @@ from minicaffe.ops.cpu.jit.simd import (
     context,
     either,
     load_columns,
+    load_rows,
     local_array,
     loop,
     splat,
     store_columns,
+    transposed,
     when,
 )
 from minicaffe.ops.cpu.jit.target import lanes_of
@@ -47,6 +51,10 @@ _CYCLES_TO_TRANSFORM = 6  # for each point of one vector of inputs, outputs or w
 _CYCLES_TO_TOTAL = 30  # to write one vector of a task's own copy of dw, and add it to the others
 _CHANNELS_AHEAD = 12  # how far weights are prefetched
 _FLIPPED_CHANNELS_AHEAD = 2  # the same, when a channel's weights lie far from the next one's
+
+# How much weaker than its neighbours a window may be, which bounds how much larger its relative
+# error is. Gradients are uneven by nature, and a weight's is summed over all windows.
+_FORWARD_RATIO, _DATA_GRAD_RATIO, _WEIGHT_GRAD_RATIO = 64, 1024, 4096
 
 
 @dataclass
@@ -71,6 +79,7 @@ class _Plan(Words[N]):
     across: N
     block: N  # bands
     weights_at: N
+    peaks_at: N
     keep: N  # whether a panel of transformed weights must outlast a block
     group_parts: N
     vector_parts: N
@@ -94,8 +103,8 @@ class _Bands:
 
     def _each(
         self, group: Value, bands: tuple[Value, Value], vector: Int, width: Value
-    ) -> Iterator[tuple[Value, Pointer, Value, Pointer]]:
-        """(first channel, its plane, the band's first row, its first tile) for each vector."""
+    ) -> Iterator[tuple[Value, Value, Pointer, Value, Pointer]]:
+        """(band, first channel, its plane, the band's first row, its first tile) of each vector."""
         p, lanes = self.p, context.lanes
         for band in loop(bands[0], bands[1]):
             for v in loop(width):
@@ -103,13 +112,19 @@ class _Bands:
                 plane = (band // p.down * p.groups + group) * self.side.channels + channel
                 tiles = self.tiles + ((band - bands[0]) * p.across * width + v) * lanes
                 top = band % p.down * TILE - self.side.pad
-                yield channel, self.array + plane * self.pixels, top, tiles
+                yield band, channel, self.array + plane * self.pixels, top, tiles
 
     def read(
-        self, matrix: Matrix, group: Value, bands: tuple[Value, Value], vector: Int, width: Value
+        self,
+        matrix: Matrix,
+        peaks: Peaks | None,
+        group: Value,
+        bands: tuple[Value, Value],
+        vector: Int,
+        width: Value,
     ) -> None:
         side, lanes, (points, rows) = self.side, context.lanes, matrix.shape
-        for channel, planes, top, tiles in self._each(group, bands, vector, width):
+        for band, channel, planes, top, tiles in self._each(group, bands, vector, width):
             for row in loop(rows):
                 with when((top + row < 0) | (top + row >= side.height)):
                     (self.staged + row * side.span * lanes).fill(side.span * lanes)
@@ -120,15 +135,25 @@ class _Bands:
             )
             for i in loop(0, count, lanes):
                 source = planes + first * side.width + i
-                columns = load_columns(
+                square = load_rows(
                     source, self.pixels, side.channels - channel, count - i, TILE * side.width
                 )
-                for j, column in enumerate(columns):
+                if peaks is not None:
+                    peaks.note(
+                        band - bands[0], (first - top) * side.width + i, square, channel == 0
+                    )
+                for j, column in enumerate(transposed(square)):
                     target.store(self.cells[i + j], column)
             for tile in loop(self.p.across):
                 corner, out = self.staged + tile * TILE * lanes, tiles + tile * width * lanes
                 steps = points * side.point_step, side.point_step
                 transform(matrix, corner, self.staged_steps, out, steps)
+
+    def forget(self, index: Value, points: int) -> None:
+        """Turn the block's `index`th band, as read with all its channels, into zeros."""
+        count = self.p.across * round_up(self.side.channels, context.lanes)
+        for point in loop(points):
+            (self.tiles + point * self.side.point_step + index * count).fill(count)
 
     def write(
         self,
@@ -141,7 +166,7 @@ class _Bands:
         width: Value,
     ) -> None:
         side, lanes = self.side, context.lanes
-        for channel, planes, top, tiles in self._each(group, bands, vector, width):
+        for _, channel, planes, top, tiles in self._each(group, bands, vector, width):
             room = side.channels - channel
             shift = splat(0) if bias is None else bias.load(group * side.channels + channel, room)
             for tile in loop(self.p.across):
@@ -171,9 +196,12 @@ class _Work(NamedTuple):
 
 
 def _each_panel(
-    task: Value, scratch: Pointer, x: _Bands, y: _Bands, kernel: int
+    task: Value, scratch: Pointer, x: _Bands, y: _Bands, peaks: Peaks, kernel: int
 ) -> Iterator[_Work]:
-    """Transform each of the task's blocks of x, and go through the filters for it."""
+    """Transform each of the task's blocks of x, and go through the filters for it.
+
+    Uneven bands are taken as zeros, since the direct method will do them.
+    """
     p, lanes, bt = x.p, context.lanes, matrices(kernel)[2]
     deep = ceil_div(x.side.channels, lanes)
     axes = (p.group_parts, p.groups), (p.vector_parts, ceil_div(y.side.channels, lanes))
@@ -182,7 +210,10 @@ def _each_panel(
     for group in loop(*groups):
         for start in loop(first, last, p.block):
             bands = start, minimum(start + p.block, last)
-            x.read(bt, group, bands, 0, deep)
+            x.read(bt, peaks, group, bands, 0, deep)
+            for band in loop(*bands):
+                with when(peaks.mark(band - start, group, band)):
+                    x.forget(band - start, bt.size)
             for vector, width in panels(*own):
                 rows = (deep * lanes + 1) * lanes  # the odd one keeps points off one cache set
                 panel = scratch + p.weights_at + p.keep * (vector - own[0]) * bt.size * rows
@@ -198,6 +229,9 @@ def _convolve(
     bias: Pointer | None,
     y_array: Pointer,
     low: Real,
+    marks: Pointer,
+    windows: Pointer,
+    guarded: Sizes[Value],
     p: _Plan[Value],
     x_side: _Side[Value],
     x_cells: Pointer,
@@ -230,7 +264,8 @@ def _convolve(
                 steps = len(g) * work.point_step, work.point_step
                 transform(g, raw, (kernel * lanes, lanes), out, steps)
 
-    for work in _each_panel(task, scratch, x, y, kernel):
+    peaks = Peaks(scratch + p.peaks_at, marks, windows, guarded, kernel)
+    for work in _each_panel(task, scratch, x, y, peaks, kernel):
         with when(work.is_first):
             transform_weights(work)
         for width in each_width(work.width):
@@ -251,6 +286,8 @@ def _weight_grad(
     dy_array: Pointer,
     dw: Pointer,
     add: Value,
+    marks: Pointer,
+    guarded: Sizes[Value],
     p: _Plan[Value],
     x_side: _Side[Value],
     x_cells: Pointer,
@@ -282,8 +319,9 @@ def _weight_grad(
                     sizes = channels * taps, filters - first, count * taps - t
                     store_columns(columns, out + t, *sizes, add)
 
-    for work in _each_panel(task, scratch, x, dy, kernel):
-        dy.read(a, *work[:4])
+    peaks = Peaks(scratch + p.peaks_at, marks, None, guarded, kernel)
+    for work in _each_panel(task, scratch, x, dy, peaks, kernel):
+        dy.read(a, None, *work[:4])
         for width in each_width(work.width):
             for point in loop(len(g) ** 2):
                 right = dy.tiles + point * dy.side.point_step
@@ -319,6 +357,13 @@ def _bands_in_a_block(bands: int, across: int, rows: int, wanted: int) -> int:
     return min(range(1, min(bands, ceil_div(2 * wanted, across)) + 1), key=cost)
 
 
+class _Planned(NamedTuple):
+    kernel: Kernel
+    band_parts: int
+    guard: Guard
+    direct: MarkedRows
+
+
 class Winograd:
     """Plans for one set of shapes."""
 
@@ -335,9 +380,9 @@ class Winograd:
         self.kernel, self.pad, self.groups = window.kernel[0], window.pad[0], x[1] // w[1]
 
     def _kernel(
-        self, body: Body, x: Shape, y: Shape, pad: int, wanted: int, **more: bool
-    ) -> tuple[Kernel, int]:
-        """With blocks of about `wanted` tiles. Returns the ranges of bands too."""
+        self, body: Body, x: Shape, y: Shape, pad: int, wanted: int, ratio: int, **more: bool
+    ) -> _Planned:
+        """With blocks of about `wanted` tiles."""
         kernel, lanes = self.kernel, lanes_of(self.dtype)
         channels, filters = x[1] // self.groups, y[1] // self.groups
         down, across, side = ceil_div(y[2], TILE), ceil_div(y[3], TILE), kernel + TILE - 1
@@ -358,8 +403,10 @@ class Winograd:
         lengths = [(side + lanes) * span * lanes for span in spans]
         lengths += [side * side * step for step in steps]
         lengths.append(side * side * (row + 1) * (width if keep else WIDTH) * lanes)
-        at = [0, *np.cumsum(lengths).tolist()]
-        fixed: list[Fixed] = [_Plan(x[0], self.groups, down, across, block, at[4], keep, *parts)]
+        guard = Guard(self.dtype, x, y, self.groups, kernel, pad, ratio)
+        at = [0, *accumulate([*lengths, guard.scratch(block)])]
+        plan = _Plan(x[0], self.groups, down, across, block, at[4], at[5], keep, *parts)
+        fixed: list[Fixed] = [guard.sizes, plan]
         for i, (count, shape, margin) in enumerate([(channels, x, pad), (filters, y, 0)]):
             fixed.append(
                 _Side(count, shape[2], shape[3], margin, spans[i], at[i], at[i + 2], steps[i])
@@ -367,17 +414,23 @@ class Winograd:
             fixed.append(
                 offsets((side + lanes, shape[3]), (1, 1), (0, margin), (0, spans[i])) * lanes
             )
-        whole = Kernel(body, self.dtype, prod(parts), *fixed, scratch=at[5], kernel=kernel, **more)
-        return whole, parts[2]
+        whole = Kernel(body, self.dtype, prod(parts), *fixed, scratch=at[6], kernel=kernel, **more)
+        window = Window((kernel, kernel), (1, 1), (pad, pad), (1, 1))
+        direct = MarkedRows(x, (y[1], channels, kernel, kernel), y, window, self.dtype, TILE)
+        return _Planned(whole, parts[2], guard, direct)
 
     def forward(self) -> Forward:
-        return self._kernel(_convolve, self.x, self.y, self.pad, _BLOCK_TILES, flipped=False)[0]
+        sizes = self.x, self.y, self.pad, _BLOCK_TILES, _FORWARD_RATIO
+        kernel, _, guard, direct = self._kernel(_convolve, *sizes, flipped=False)
+        return guard.convolution(kernel, direct.forward())
 
     def data_grad(self) -> DataGrad:
-        pad = self.kernel - 1 - self.pad
-        kernel, _ = self._kernel(_convolve, self.y, self.x, pad, _BLOCK_TILES, flipped=True)
-        return lambda code, dy, w, dx: kernel(code, dy, w, None, dx, -inf)
+        sizes = self.y, self.x, self.kernel - 1 - self.pad, _BLOCK_TILES, _DATA_GRAD_RATIO
+        kernel, _, guard, direct = self._kernel(_convolve, *sizes, flipped=True)
+        plan = guard.convolution(kernel, direct.flipped())
+        return lambda code, dy, w, dx: plan(code, dy, w, None, dx, -inf)
 
     def weight_grad(self) -> WeightGrad:
-        kernel, copies = self._kernel(_weight_grad, self.x, self.y, self.pad, _GRAD_BLOCK_TILES)
-        return in_copies(kernel, copies)
+        sizes = self.x, self.y, self.pad, _GRAD_BLOCK_TILES, _WEIGHT_GRAD_RATIO
+        kernel, copies, guard, direct = self._kernel(_weight_grad, *sizes)
+        return guard.weight_grad(in_copies(kernel, copies), direct.weight_grad())

@@ -175,6 +175,12 @@ def fma(a: Real, b: Real, c: Real) -> Vector:
     return splat(a).apply("fmuladd", splat(a), b, c)
 
 
+def magnitude(values: Vector) -> Vector:
+    """The bits of |values| as whole numbers. Those are in the same order, with NaN after
+    infinity, so their maxima lose no NaN."""
+    return abs(values).bits(I32 if context.real == ir.FloatType() else I64)
+
+
 def first_lanes(count: Int) -> Value:
     """True in the first `count` lanes."""
     numbers = ir.Constant(vector_of(I32), list(range(context.lanes)))
@@ -394,10 +400,10 @@ LONG_ROW = 1024
 AHEAD_IN_LONG_ROW = 128
 
 
-def load_columns(
+def load_rows(
     source: Pointer, stride: Int, rows: Value, count: Int, ahead: Int | None = None
 ) -> list[Vector]:
-    """Vector j holds element j of each row. Lanes past `rows` repeat the last row.
+    """A square of vectors, one from each row. Those past `rows` repeat the last row.
 
     The processor does not follow so many rows at once, so each is prefetched `ahead` further on.
     """
@@ -405,7 +411,14 @@ def load_columns(
     if ahead is not None:
         for start in starts:
             start.prefetch(ahead)
-    return transposed([start.load(0, count) for start in starts])
+    return [start.load(0, count) for start in starts]
+
+
+def load_columns(
+    source: Pointer, stride: Int, rows: Value, count: Int, ahead: Int | None = None
+) -> list[Vector]:
+    """Vector j holds element j of each of `load_rows`."""
+    return transposed(load_rows(source, stride, rows, count, ahead))
 
 
 def store_columns(

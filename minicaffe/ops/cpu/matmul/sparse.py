@@ -1,6 +1,7 @@
 """The product as sums of rows of its right factor, for a left factor that is mostly zero."""
 
 from dataclasses import dataclass
+from math import inf
 
 from minicaffe.ops.array import DType, Shape
 from minicaffe.ops.cpu.jit.kernel import Kernel, Words
@@ -15,11 +16,13 @@ from minicaffe.ops.cpu.jit.simd import (
     fma,
     fold,
     loop,
+    magnitude,
+    repeat_while,
     splat,
     vectors,
     when,
 )
-from minicaffe.ops.formula import add, minimum, where
+from minicaffe.ops.formula import add, maximum, minimum, where
 
 # These were tuned on two cores with AVX-512.
 _TOGETHER = 4  # rows of b that are added for each load and store of c
@@ -41,35 +44,60 @@ class _Rows(Words[N]):
     parts: N
 
 
+def _note_largest(largest: Variable, row: Pointer, count: Value) -> None:
+    for j, used in vectors(count):
+        largest.set(maximum(largest.get(), magnitude(row.load(j, used))))
+
+
 def _add_rows(
-    task: Value, kept: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _Rows[Value]
+    task: Value, scratch: Pointer, a: Pointer, b: Pointer, c: Pointer, p: _Rows[Value]
 ) -> None:
     """Row i of c sums rows of b, a few at a time, skipping those whose factor in a is 0.
 
-    This wins for a single row, for products too small to repay packing, and for
-    the mostly zero gradients that hinges leave.
+    This wins for a single row, for products too small to repay packing, and for the mostly zero
+    gradients that hinges leave. But 0 times a NaN or an infinity is NaN. Such a number shows
+    either in c or in a row of b that was never added, and then a second round adds what the
+    first skipped.
     """
     first, last = share(task, p.parts, ceil_div(p.n, context.lanes))
-    stop, numbers = minimum(last * context.lanes, p.n), Pointer(kept.raw, I64)
-    for i in loop(p.m):
-        factors, found = a + i * p.a_row, Variable(task * 0)
+    left, right = first * context.lanes, minimum(last * context.lanes, p.n)
+    numbers = scratch.to(I64)
+    was_added = numbers + p.k + 1
+    for k in loop(p.k):
+        was_added[k] = 0
+    adds_zeros = Variable(task < 0)
+
+    def one_round() -> Value:
+        largest = Variable(magnitude(splat(0)))
+        for i in loop(p.m):
+            factors, found = a + i * p.a_row, Variable(task * 0)
+            for k in loop(p.k):
+                numbers[found.get()] = k
+                found.set(found.get() + ((factors[k * p.a_column] == 0) == adds_zeros.get()))
+            for start in loop(left, right, _RUN):
+                count, out = minimum(right - start, _RUN), c + i * p.c_row + start
+                with when((p.accumulate == 0) & ~adds_zeros.get()):
+                    out.fill(count)
+                for at in loop(0, found.get(), _TOGETHER):
+                    picks = [numbers[minimum(at + r, found.get() - 1)] for r in range(_TOGETHER)]
+                    scales = [factors[k * p.a_column] for k in picks]
+                    for k in picks:
+                        was_added[k] = 1
+                    for j, used in vectors(count):
+                        total = out.load(j, used)
+                        for r, (k, scale) in enumerate(zip(picks, scales, strict=True)):
+                            more = fma(scale, b.load(k * p.b_row + start + j, used), total)
+                            total = where(at + r < found.get(), more, total)
+                        out.store(j, total, used)
+                _note_largest(largest, out, count)
         for k in loop(p.k):
-            numbers[found.get()] = k
-            found.set(found.get() + (factors[k * p.a_column] != 0))
-        for start in loop(first * context.lanes, stop, _RUN):
-            count, out = minimum(stop - start, _RUN), c + i * p.c_row + start
-            with when(p.accumulate == 0):
-                out.fill(count)
-            for at in loop(0, found.get(), _TOGETHER):
-                picks = [numbers[minimum(at + r, found.get() - 1)] for r in range(_TOGETHER)]
-                scales = [
-                    factors[k * p.a_column] * (at + r < found.get()) for r, k in enumerate(picks)
-                ]
-                for j, used in vectors(count):
-                    total = out.load(j, used)
-                    for k, scale in zip(picks, scales, strict=True):
-                        total = fma(scale, b.load(k * p.b_row + start + j, used), total)
-                    out.store(j, total, used)
+            with when(was_added[k] == 0):
+                _note_largest(largest, b + k * p.b_row + left, right - left)
+        is_finite = fold(largest.get(), maximum) < fold(magnitude(splat(inf)), maximum)
+        adds_zeros.set(~adds_zeros.get() & ~is_finite)
+        return adds_zeros.get()
+
+    repeat_while(one_round)
 
 
 def plan_rows(
@@ -79,7 +107,7 @@ def plan_rows(
     m, n, k = sizes
     parts = min(threads_for(m * n * k / _PRODUCTS_A_CYCLE), ceil_div(n, _COLUMNS_A_THREAD))
     rows = _Rows(m, n, k, *strides, accumulate, parts)
-    scratch = 2 * (k + 1)  # room for k + 1 row numbers, each as large as two float32s
+    scratch = 2 * (2 * k + 1)  # words for row numbers and marks, each as large as two float32s
     return Kernel(_add_rows, dtype, parts, rows, scratch=scratch)
 
 
