@@ -1,6 +1,6 @@
 """Every exception that minicaffe raises on purpose, and the wording they share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
@@ -79,3 +79,17 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def format_shape(shape: Iterable[int]) -> str:
     """Write a shape as 2x3x4."""
     return "x".join(map(str, shape)) or "scalar"
+
+
+def format_axes(shape: Sequence[int], axes: str = "NCHW") -> str:
+    """Write a shape as NxCxHxW = 1x3x8x8, if it has those axes."""
+    names = f"{'x'.join(axes)} = " if len(shape) == len(axes) else ""
+    return names + format_shape(shape)
+
+
+def channels_last_hint(found: Sequence[int], expected: Sequence[int]) -> str:
+    """Advice for an array whose channels seem to be on its last axis, or else nothing."""
+    if min(len(found), len(expected)) < 3 or not found[-1] == expected[-3] != found[-3]:
+        return ""
+    order = "2, 0, 1" if len(found) == 3 else "0, 3, 1, 2"
+    return f"; it looks like height x width x channels, so use array.transpose({order})"

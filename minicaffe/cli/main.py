@@ -1,6 +1,7 @@
 """Finding the command, parsing its flags, and turning what it raises into an exit status."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -29,6 +30,8 @@ _LOG_LEVELS = {"1": logging.WARNING, "2": logging.ERROR, "3": logging.CRITICAL}
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be outside the console's code page.
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     position = flags.first_operand(words)
     command = words.pop(position) if position < len(words) else None

@@ -5,7 +5,14 @@ from math import isfinite
 
 import numpy as np
 
-from minicaffe.errors import DataError, LimitError, NetError, format_shape
+from minicaffe.errors import (
+    DataError,
+    LimitError,
+    NetError,
+    channels_last_hint,
+    format_axes,
+    format_shape,
+)
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
 from minicaffe.schema.limits import MAX_COUNT
@@ -44,6 +51,7 @@ class Transform:
         result = (channels, self.crop or height, self.crop or width)
         if self.has_mean_image and self.mean.shape != image:
             problem = f"the mean_file is {format_shape(self.mean.shape)}; they must be equal"
+            problem += channels_last_hint(self.mean.shape, image)
         elif len(self.mean) not in (1, channels):
             problem = f"there are {len(self.mean)} mean_values; give one, or one for each channel"
         elif self.crop > min(height, width):
@@ -53,7 +61,7 @@ class Transform:
             problem = f"its batch began with {format_shape(expected)}; {cure}, or use batch_size 1"
         else:
             return result
-        raise DataError(f"{where()}: the image is {format_shape(image)}, but {problem}")
+        raise DataError(f"{where()}: the image is {format_axes(image, 'CHW')}, but {problem}")
 
     def apply(
         self,

@@ -13,7 +13,13 @@ from minicaffe import files
 from minicaffe.data.arrays import ArrayFile
 from minicaffe.data.resize import resize, resize_like_pillow
 from minicaffe.data.transform import Transform
-from minicaffe.errors import DataError, MinicaffeError, format_shape
+from minicaffe.errors import (
+    DataError,
+    MinicaffeError,
+    channels_last_hint,
+    format_axes,
+    format_shape,
+)
 from minicaffe.ops import Shape
 from minicaffe.schema import pb, read_blob
 
@@ -113,7 +119,8 @@ class Preprocessor:
         if batch.ndim != 4 or len(mean) != batch.shape[1]:
             raise DataError(
                 f"the mean image is {format_shape(mean.shape)}, "
-                f"and a sample is {format_shape(batch.shape[1:])}"
+                f"and a sample is {format_axes(batch.shape[1:], 'CHW')}"
+                f"{channels_last_hint(mean.shape, batch.shape)}"
             )
         return mean.mean(axis=(1, 2), keepdims=True)  # Its pixels no longer line up.
 

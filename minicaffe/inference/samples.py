@@ -15,6 +15,7 @@ from minicaffe.data.images import read_image
 from minicaffe.data.lists import read_image_list
 from minicaffe.errors import DataError, NetError, format_shape
 from minicaffe.inference.preprocessing import Preprocessing, Preprocessor
+from minicaffe.net.net import check_channels_first
 from minicaffe.net.rewrite import input_names
 from minicaffe.net.survey import sample_shapes
 from minicaffe.ops import Shape
@@ -172,4 +173,5 @@ class Samples:
         squeezed = [[n for n in shape if n != 1] for shape in (rows.shape[1:], wanted)]
         if name in self._declared and squeezed[0] in (squeezed[1], [prod(wanted)]):
             rows = rows.reshape(len(rows), *wanted)
+        check_channels_first(name, rows.shape, self._declared.get(name, ()))
         return self._preprocessor.arrays(rows) if name == self._inputs[0] else rows

@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 
 from minicaffe import files, fillers
 from minicaffe.blob import Blob
-from minicaffe.errors import ExportError, NetError, format_shape
+from minicaffe.errors import ExportError, NetError, format_axes
 from minicaffe.layers.graph import Graph
 from minicaffe.ops import Ops, Slot
 from minicaffe.random import Random, thread_stream
@@ -263,4 +263,4 @@ def require(condition: object, message: str) -> None:
 
 def describe(blob: Blob) -> str:
     """A blob's name and shape, for messages."""
-    return f'"{blob.name}" ({format_shape(blob.shape)})'
+    return f'"{blob.name}" ({format_axes(blob.shape)})'

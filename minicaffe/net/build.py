@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from minicaffe.blob import Blob, watch
 from minicaffe.errors import NetError, format_shape
-from minicaffe.layers.base import Context, Layer, OpsLayer, Role, require
+from minicaffe.layers.base import Context, Layer, OpsLayer, Role, describe, require
 from minicaffe.layers.registry import create_layer
 from minicaffe.net.definition import loss_weights
 from minicaffe.net.step import FAULTS, Step, blamed
@@ -65,6 +65,19 @@ def _report_ignored(layer: Layer, spec: pb.LayerParameter) -> None:
                 )
 
 
+def _report_channels_last(step: Step) -> None:
+    """Samples with one or three columns, and about as many channels as rows, are pictures."""
+    for blob in [] if step.bottom else step.top:
+        if len(blob.shape) == 4 and blob.width in (1, 3):
+            shorter, longer = sorted((blob.channels, blob.height))
+            if shorter > 4 and longer <= (2 * shorter if blob.width == 3 else shorter):
+                logger.warning(
+                    'Layer "%s": %s looks like height x width x channels. Caffe\'s layers take '
+                    "channels first: store array.transpose(0, 3, 1, 2).",
+                    *(step.name, describe(blob)),
+                )
+
+
 class Builder:
     """Sets layers up one after another, in file order."""
 
@@ -88,6 +101,7 @@ class Builder:
             raise blamed(error, spec, self.context) from error.__cause__
         step.reshape()
         _report_ignored(step.layer, spec)
+        _report_channels_last(step)
         self.steps.append(step)
 
     def _wire(self, layer: Layer, spec: pb.LayerParameter) -> Step:

@@ -1,5 +1,6 @@
 """From a prototxt to the layers to build: its state, the state filter and automatic Splits."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,8 @@ from minicaffe.errors import MinicaffeError, NetError, UnsupportedError, suggest
 from minicaffe.layers.base import TEST, TRAIN, Role
 from minicaffe.layers.registry import role_of, type_problem
 from minicaffe.schema import REGISTER_HINT, NetSource, pb, read_net
+
+logger = logging.getLogger(__name__)
 
 Writer = tuple[int, int]  # a layer's position, and which of its tops
 
@@ -38,6 +41,8 @@ def layers_to_build(definition: pb.NetParameter, source: Path | None) -> list[pb
     try:
         layers = active_layers(copy)
         check_types(layers)
+        if problem := only_inputs_problem(layers, copy):  # Caffe builds such a net.
+            logger.warning("%s%s", f"{source}: " if source else "", problem)
         return with_splits(layers, copy)
     except MinicaffeError as error:
         if source:
@@ -64,12 +69,45 @@ def is_included(layer: pb.LayerParameter, state: pb.NetState) -> bool:
     return not any(_holds(rule, state) for rule in layer.exclude)
 
 
+def state_hint(definition: pb.NetParameter) -> str:
+    """For a net that lacks something: which stages and levels would bring layers in, if any."""
+    state = definition.state
+    left_out = [layer for layer in definition.layer if not is_included(layer, state)]
+    rules = [rule for layer in left_out for rule in (*layer.include, *layer.exclude)]
+    rules = [rule for rule in rules if not rule.HasField("phase") or rule.phase == state.phase]
+    stages = sorted({stage for rule in rules for stage in (*rule.stage, *rule.not_stage)})
+    bounds = "min_level", "max_level"
+    levels = sorted({getattr(r, bound) for r in rules for bound in bounds if r.HasField(bound)})
+    hint = ""
+    if stages:
+        hint += (
+            f"; its rules name the stages {_quoted(stages)}, and it was given "
+            f"{_quoted(state.stage) or 'none'}: choose with -stage, or stages= in Python"
+        )
+    if levels:
+        hint += (
+            f"; its rules name the levels {', '.join(map(str, levels))}, and it is at "
+            f"{state.level}: choose with -level, or level= in Python"
+        )
+    return hint
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
+def only_inputs_problem(layers: list[pb.LayerParameter], definition: pb.NetParameter) -> str:
+    """What to say if the stages or the level leave nothing that computes."""
+    hint = "" if any(layer.bottom for layer in layers) else state_hint(definition)
+    return hint and f"the net has no layers but its inputs{hint}"
+
+
 def active_layers(definition: pb.NetParameter) -> list[pb.LayerParameter]:
     """The layers that the definition's state keeps, each with its phase filled in."""
     layers = [layer for layer in definition.layer if is_included(layer, definition.state)]
     if not layers:
         phase = pb.Phase.Name(definition.state.phase)
-        raise NetError(f"the net has no layers in the {phase} phase")
+        raise NetError(f"the net has no layers in the {phase} phase{state_hint(definition)}")
     for layer in layers:
         if not layer.HasField("phase"):
             layer.phase = definition.state.phase
@@ -97,6 +135,7 @@ def _missing_bottom(
     hint = suggest(name, known)
     if writers and not any(is_included(other, definition.state) for other in writers):
         hint = f'; layer "{writers[0].name}" is left out by this phase, level or stage'
+        hint += state_hint(definition)
     elif any(name not in other.bottom for other in writers):
         hint = "; layers run in file order, so move the one that does above it"
     return NetError(f'layer "{layer.name}" reads "{name}", which no earlier layer writes{hint}')

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from minicaffe.blob import Blob
-from minicaffe.errors import NetError, format_shape, suggest
+from minicaffe.errors import NetError, channels_last_hint, format_axes, format_shape, suggest
 from minicaffe.layers.base import TEST, Context, Layer, Parameters, Role
 from minicaffe.layers.data.memory_data import MemoryData
 from minicaffe.net import batches
@@ -21,6 +21,7 @@ from minicaffe.net.gradients import plan_backward, seed_loss_weights
 from minicaffe.net.passes import Hook, Passes
 from minicaffe.net.pycaffe_names import PycaffeNames
 from minicaffe.net.saving import plan_saved_copies, share_saved_copies
+from minicaffe.ops import Shape
 from minicaffe.schema import NetSource, source_path
 
 if TYPE_CHECKING:
@@ -189,6 +190,7 @@ class Net(PycaffeNames):
         for name, values in inputs.items():
             blob, array = self.blobs[name], np.asarray(values)
             if array.shape != blob.shape and array.ndim == len(blob.shape):
+                check_channels_first(name, array.shape, blob.shape)
                 pairs = zip(array.shape[1:], blob.shape[1:], strict=True)
                 # pycaffe broadcasts within a batch of the right size, and refuses all else.
                 if len(array) != blob.shape[0] or any(n not in (1, size) for n, size in pairs):
@@ -278,11 +280,21 @@ def _check_names(given: Mapping[str, object], expected: list[str], kind: str) ->
         raise NetError(f"the net's {kind} are {expected}, but {list(given)} were given")
 
 
+def check_channels_first(name: str, found: Shape, declared: Shape) -> None:
+    """Refuse to reshape an input to channels-last images, which an InnerProduct would accept."""
+    if len(found) == len(declared) == 4 and (hint := channels_last_hint(found, declared)):
+        raise NetError(
+            f'input "{name}" is {format_axes(declared)}, '
+            f"and the array is {format_shape(found)}{hint}"
+        )
+
+
 def _assign(target: np.ndarray, values: ArrayLike, name: str) -> None:
     try:
         target[...] = values
     except (TypeError, ValueError) as error:
+        hint = channels_last_hint(getattr(values, "shape", ()), target.shape)
         raise NetError(
-            f'blob "{name}" has shape {format_shape(target.shape)}, and cannot take the array '
-            f"given ({error}); reshape one of them"
+            f'blob "{name}" is {format_axes(target.shape)}, and cannot take the array given '
+            f"({error}){hint or '; give an array with the same axes'}"
         ) from None

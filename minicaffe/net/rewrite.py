@@ -12,7 +12,7 @@ from minicaffe.errors import NetError, suggest
 from minicaffe.files import PathLike
 from minicaffe.layers.base import TEST, TRAIN, OpsLayer, Role
 from minicaffe.layers.registry import role_of
-from minicaffe.net.definition import active_layers, check_types
+from minicaffe.net.definition import active_layers, check_types, only_inputs_problem, state_hint
 from minicaffe.net.roles import (
     blank_layer,
     has_onnx_form,
@@ -64,6 +64,8 @@ def _active(definition: pb.NetParameter) -> list[pb.LayerParameter]:
     copy.CopyFrom(definition)
     unnamed = [spec for spec in copy.layer if not spec.HasField("phase")]
     specs = active_layers(copy)
+    if problem := only_inputs_problem(specs, copy):
+        raise NetError(problem)
     for spec in unnamed:
         spec.ClearField("phase")
     return specs
@@ -170,7 +172,7 @@ def feed_from(definition: pb.NetParameter, path: PathLike, phase: int) -> None:
     if not replaced:
         raise NetError(
             f'Nothing can read "{path}": the net has no data or Input layer in the '
-            f"{pb.Phase.Name(phase)} phase."
+            f"{pb.Phase.Name(phase)} phase{state_hint(definition)}."
         )
 
 

@@ -11,7 +11,7 @@ from minicaffe import schema
 from minicaffe.blob import Blob
 from minicaffe.errors import WeightsError, format_shape
 from minicaffe.files import PathLike
-from minicaffe.layers.base import Layer
+from minicaffe.layers.base import Layer, describe
 from minicaffe.net.build import Learnable
 from minicaffe.net.step import Step
 from minicaffe.ops.cpu import CpuOps
@@ -22,6 +22,10 @@ logger = logging.getLogger(__name__)
 
 # The forks that have these types disagree on the axes of size 1 in their blobs.
 _LOOSELY_SHAPED = ("BN", "Normalize")
+_WEIGHT_AXES = {
+    "Convolution": ", as outputs x input channels x kernel",
+    "InnerProduct": ", as outputs x inputs",
+}
 _RENAME = "To start this layer afresh, give it another name in the net."
 
 
@@ -194,7 +198,8 @@ def _same_values(first: StoredLayer, second: StoredLayer) -> bool:
 def _repeated_name(name: str, where: str) -> WeightsError:
     return WeightsError(
         f'The layer name "{name}" is repeated in {where} and those layers\' parameters are not '
-        "shared, so weights cannot be matched by name. Give each layer a name of its own."
+        "shared, so weights cannot be matched by name. Give each layer a name of its own; "
+        "those that you rename will need training again."
     )
 
 
@@ -232,9 +237,16 @@ def _check_shape(step: Step, slot: int, found: Sequence[int], legacy: bool, wher
         return
     if step.type in _LOOSELY_SHAPED and _squeezed(found) == _squeezed(shape):
         return
+    axes, advice = "", _RENAME
+    if len(found) == len(shape) > 1 and not step.layer_param.inner_product_param.transpose:
+        axes = _WEIGHT_AXES.get(step.type, "")
+        if axes and found[1] != shape[1]:
+            bottom = describe(step.bottom[0])
+            advice = f"The file was trained on other input than {bottom}; check the input's shape. "
+            advice += _RENAME
     raise WeightsError(
         f'Blob {slot} of layer "{step.name}" ({step.type}) has shape {format_shape(shape)} in the '
-        f"net and {format_shape(found)} in {where}. {_RENAME}"
+        f"net and {format_shape(found)} in {where}{axes}. {advice}"
     )
 
 

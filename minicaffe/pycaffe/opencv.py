@@ -16,6 +16,7 @@ from minicaffe.layers.base import Context, Role
 from minicaffe.layers.detection.prior_box import box_sizes
 from minicaffe.net import TEST, Net
 from minicaffe.net.definition import active_layers, read_definition
+from minicaffe.net.net import check_channels_first
 from minicaffe.net.step import Step
 from minicaffe.net.weights import require_trained
 from minicaffe.schema import pb, source_path
@@ -82,6 +83,7 @@ class OpenCVNet:
                 f'input "{name}" takes N×C×H×W, and the array is {format_shape(array.shape)}; '
                 "make it with cv2.dnn.blobFromImage"
             )
+        check_channels_first(name, array.shape, declared)
         if mean is not None and np.any(mean):
             for channel, value in zip(array.swapaxes(0, 1), np.ravel(mean), strict=False):
                 channel -= np.float32(value)

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minicaffe.errors import NetError, format_shape
+from minicaffe.errors import NetError, channels_last_hint, format_shape
 from minicaffe.layers.base import TRAIN, Blobs, require
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import register_layer
@@ -48,7 +48,8 @@ class MemoryData(Source):
             require(array.dtype.kind in "biuf", f"the {name} must be numbers, not {array.dtype}")
         require(
             data.shape[1:] == self._shape,
-            f"the data must be Nx{format_shape(self._shape)}, found {format_shape(data.shape)}",
+            f"the data must be NxCxHxW = Nx{format_shape(self._shape)}, found "
+            f"{format_shape(data.shape)}{channels_last_hint(data.shape, self._shape)}",
         )
         require(
             labels.shape[:1] == data.shape[:1] and prod(labels.shape[1:]) == 1,
