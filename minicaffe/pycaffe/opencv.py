@@ -19,6 +19,7 @@ from minicaffe.net.definition import active_layers, read_definition
 from minicaffe.net.step import Step
 from minicaffe.net.weights import require_trained
 from minicaffe.schema import pb, source_path
+from minicaffe.schema.text import decode_text
 
 Buffer = bytes | bytearray | memoryview | np.ndarray
 
@@ -185,7 +186,7 @@ def readNetFromCaffe(
     if prototxt is None:
         raise NetError("readNetFromCaffe needs a prototxt")
     if not isinstance(prototxt, str | os.PathLike):
-        prototxt = files.decode(bytes(prototxt)) + "\n"
+        prototxt = decode_text(bytes(prototxt)) + "\n"
     definition = read_definition(prototxt)
     _use_opencv_defaults(definition)
     net = Net(definition, TEST, context=Context(source=source_path(prototxt)))

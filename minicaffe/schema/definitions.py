@@ -14,7 +14,7 @@ from minicaffe.errors import FormatError, LimitError, UnsupportedError
 from minicaffe.schema import kinds, pb, wire
 from minicaffe.schema.compiled import is_repeated
 from minicaffe.schema.limits import MAX_LAYERS, MAX_TEXT_BYTES
-from minicaffe.schema.text import Parser, top_level_words
+from minicaffe.schema.text import Parser, decode_text, top_level_words
 from minicaffe.schema.upgrade import upgrade_net, upgrade_solver
 
 REGISTER_HINT = (
@@ -68,7 +68,7 @@ def read_solver(
 def is_solver(path: files.PathLike) -> bool:
     """Whether a file defines a solver rather than a net."""
     data = wire.read_file(path, "solver or net", MAX_TEXT_BYTES, head=True)
-    return _role(files.decode(bytes(data))) == "solver"
+    return _role(decode_text(data)) == "solver"
 
 
 def _role(text: str) -> str | None:
@@ -103,10 +103,10 @@ def _read(
     if found == kinds.WEIGHTS and kind is pb.NetParameter:
         return cast(M, _read_binary_net(wire.read_file(path, what), where))
     # A prototxt with a stray control character goes to the parser, which says where it is.
-    stray = found == kinds.OTHER and _role(files.decode(bytes(data[: 2**16])))
+    stray = found == kinds.OTHER and _role(decode_text(data[: 2**16]))
     if found != kinds.TEXT and not stray:
         raise kinds.wrong_file(path, f"a {what} definition", found)
-    return _parse(files.decode(bytes(data)), kind(), what, where, type_problem, len(data))
+    return _parse(decode_text(data), kind(), what, where, type_problem, len(data))
 
 
 def _parse(

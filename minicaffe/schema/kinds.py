@@ -57,10 +57,16 @@ def identify(data: memoryview) -> str:
 
 def _identify_message(data: memoryview) -> str:
     """Look only at tags and lengths, so that a file that is cut short is still recognised."""
-    at, numbered = 0, False
+    at, numbered, groups = 0, False, 0
     for _ in range(1000):
         tag, at = wire.read_varint(data, at)
-        key = (tag >> 3, tag & 7)
+        key = (0 if groups else tag >> 3, tag & 7)  # A group's own fields tell nothing.
+        if key[1] in (wire.START_GROUP, wire.END_GROUP):
+            groups += 1 if key[1] == wire.START_GROUP else -1
+            continue
+        if groups > 0 and key[1] in (wire.FIXED32, wire.FIXED64):
+            at += 4 if key[1] == wire.FIXED32 else 8
+            continue
         if key in _TELLING_FIELDS:
             return _TELLING_FIELDS[key]
         if key == (2, wire.BYTES) or (numbered and key == (3, wire.BYTES)):

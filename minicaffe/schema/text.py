@@ -32,7 +32,7 @@ _INTEGER = re.compile(r"[+-]?(?:(0[xX][0-9a-fA-F]+)|(0[0-7]+)|0|[1-9][0-9]{0,30}
 _FLOAT = re.compile(
     r"([+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity|nan))f?", re.I
 )
-_BOOLS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_BOOLS = {"true": 1, "t": 1, "false": 0, "f": 0}
 _CLOSERS = {"{": "}", "<": ">"}
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\udc91\udc92\udc93\udc94"
 _RANGES = {
@@ -76,6 +76,13 @@ def _tokens(text: str) -> Iterator[tuple[str, int]]:
             yield token, match.start()
     while True:
         yield "", len(text)
+
+
+def decode_text(data: bytes | memoryview) -> str:
+    """Decode a prototxt. To Caffe a CR is a space, or part of a string or comment, so it ends
+    lines only in a file that has no LF. Bytes that are not UTF-8 survive as surrogates."""
+    text = str(data, "utf-8-sig", "surrogateescape")
+    return text if "\n" in text else text.replace("\r", "\n")
 
 
 def top_level_words(text: str) -> Iterator[str]:
@@ -238,8 +245,9 @@ class Parser:
         if enum := field.enum_type:
             value = self._enum(field, {choice.name: choice.number for choice in enum.values})
         elif kind == field.TYPE_BOOL:
-            if (value := _BOOLS.get(self.token.lower())) is None:
+            if (number := _BOOLS.get(self.token.lower(), _integer(self.token))) not in (0, 1):
                 raise self._expected(f"true or false for {field.name}")
+            value = bool(number)
         elif kind in _RANGES:
             allowed = _RANGES[kind]
             if (value := _integer(self.token)) is None:
@@ -296,16 +304,20 @@ def _integer(token: str) -> int | None:
 
 
 _ESCAPE = re.compile(
-    rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))"
+    rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})"
+    rb"|(?:u|U0000)((?i:d[89ab][0-9a-f]{2}))\\u((?i:d[c-f][0-9a-f]{2}))"  # a surrogate pair
+    rb"|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))"
 )
 _SIMPLE_ESCAPES = dict(zip(b"abfnrtv\\?'\"", b"\a\b\f\n\r\t\v\\?'\"", strict=True))
 
 
 def _unescape(text: str) -> bytes:
     def replace(match: re.Match[bytes]) -> bytes:
-        octal, byte, short, long, letter = match.groups()
+        octal, byte, high, low, short, long, letter = match.groups()
+        if high:
+            return bytes.fromhex((high + low).decode()).decode("utf-16-be").encode()
         if short or long:
-            return chr(min(int(short or long, 16), 0x110000)).encode()
+            return chr(min(int(short or long, 16), 0x110000)).encode("utf-8", "surrogatepass")
         if letter and letter[0] not in _SIMPLE_ESCAPES:
             raise ValueError(letter)
         code = _SIMPLE_ESCAPES[letter[0]] if letter else int(octal, 8) if octal else int(byte, 16)

@@ -15,7 +15,7 @@ from minicaffe import files
 from minicaffe.errors import FormatError, LimitError
 from minicaffe.schema.limits import MAX_BINARY_BYTES, MAX_FIELDS
 
-VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+VARINT, FIXED64, BYTES, START_GROUP, END_GROUP, FIXED32 = range(6)
 SIZE = 3000  # The first field of every file that we write: how many bytes follow it.
 
 Chunks = list[bytes | np.ndarray]
@@ -71,17 +71,23 @@ def read_varint(data: memoryview, at: int) -> tuple[int, int]:
 
 
 def fields(data: memoryview) -> Iterator[Field]:
-    """Yield the fields of a message."""
+    """Yield the fields of a message. No Caffe has groups, so they are skipped as unknown."""
     at = 0
+    groups: list[int] = []  # those that are open
     for _ in range(MAX_FIELDS):
         if at == len(data):
+            if groups:
+                raise DamageError("a group of fields is unfinished")
             return
         start = at
         tag, at = read_varint(data, at)
         number, kind = tag >> 3, tag & 7
         value: int | memoryview | np.ndarray
-        if number <= 0 or kind not in (VARINT, FIXED64, BYTES, FIXED32):
+        if number <= 0 or kind > FIXED32 or (kind == END_GROUP and groups[-1:] != [number]):
             raise DamageError("it holds bytes that are not a field")
+        if kind in (START_GROUP, END_GROUP):
+            groups.append(number) if kind == START_GROUP else groups.pop()
+            continue
         if kind == VARINT:
             value, at = read_varint(data, at)
         elif kind == BYTES:
@@ -91,7 +97,8 @@ def fields(data: memoryview) -> Iterator[Field]:
             value, at = data[at : at + size], at + size
         else:
             value, at = _run(data, start, at, "<f4" if kind == FIXED32 else "<f8")
-        yield Field(number, kind, value)
+        if not groups:
+            yield Field(number, kind, value)
     raise DamageError(f"a part of it has {MAX_FIELDS:,} fields or more, which is over the limit")
 
 

@@ -115,6 +115,7 @@ def test_a_bad_record_is_named_by_its_key(here, record, message):
 def test_packed_floats_and_unknown_fields_are_read():
     shape = pb.Datum(channels=2, height=1, width=1, label=-7).SerializeToString()
     record = shape + b"\x7a\x02hi\x32\x08" + np.float32([1.5, -2]).tobytes()
+    record += b"\x7b\x28\x01\x35\0\0\0\0\x7c"  # a group, whose label and float are not the Datum's
     datums = Datums([record, record], str)
     assert datums.image(1).ravel().tolist() == [1.5, -2]
     assert datums.labels.tolist() == [-7, -7]

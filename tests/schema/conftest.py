@@ -9,7 +9,7 @@ def in_real_caffe(real_caffe, tmp_path):
 
     def run(script):
         command = [real_caffe, "-c", f"import caffe, numpy as np\n{script}"]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
         assert done.returncode == 0, done.stderr[-2000:]
 
     return run

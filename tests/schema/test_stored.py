@@ -202,6 +202,21 @@ def test_hdf5_weights_must_hold_their_own_numbers(spoil, path):
         read_weights(path)
 
 
+def test_unknown_groups_are_skipped(path):
+    blob = pb.BlobProto(shape={"dim": [1]}, data=[2]).SerializeToString()
+    group = b"\x7b\x08\x01\x2d\0\0\0\0\x73\x0a\x01x\x74\x7c"  # a number, a float, and a group
+    layer = b"\x0a\x01a" + group + b"".join(wire.nested(7, [blob + group]))
+    net = group + b"".join(wire.nested(100, [layer]))
+    assert pb.NetParameter.FromString(net).layer[0].blobs[0].data == [2]
+    path.write_bytes(net)
+    ((name, (found,), _),) = read_weights(path)
+    assert (name, found.data.tolist()) == ("a", [2])
+    for ending in (b"\x7b", b"\x7c", b"\x7b\x74"):
+        path.write_bytes(net + ending)
+        with pytest.raises(FormatError, match="damaged"):
+            read_weights(path)
+
+
 def test_public_weights(shared):
     paths = list((shared / "corpus").rglob("*.caffemodel*"))
     assert len(paths) == 12

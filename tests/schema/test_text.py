@@ -13,6 +13,7 @@ from minicaffe.schema import (
     pb,
     read_net,
     read_solver,
+    read_weights,
     set_field,
     source_path,
     text,
@@ -31,6 +32,9 @@ from tests.schema.samples import MODERN, SOLVER, V0, V1
         ("max_iter: 0x10, display: 010; snapshot: 1e5", "max_iter: 16 display: 8 snapshot: 100000"),
         ("debug_info: t snapshot_diff: True test_initialization: 0",
          "debug_info: true snapshot_diff: true test_initialization: false"),
+        ("debug_info: 01 snapshot_diff: 0x1 test_initialization: 00",
+         "debug_info: true snapshot_diff: true test_initialization: false"),
+        (r'net: "\ud83d\ude00\U0000D83D\uDE00"', 'net: "\U0001f600\U0001f600"'),
         ("solver_mode: 0", "solver_mode: CPU"),
         ("net: 'a#' \"b\"\n'\\x41\\101\\u00e9\\?\\\\'", 'net: "a#bAA\u00e9?\\\\"'),
         ("train_state: < level: 1 > test_state [{}, {}]",
@@ -62,6 +66,7 @@ def test_spellings(written, meant):
         ("layer { pooling_param { stride: -1 } }", "from 0 to 4294967295 for stride"),
         ("layer { pooling_param { stride: 1 stride: 2 } }", "stride is given twice"),
         ("layer { pooling_param { stride: [1, 2] } }", "not a list"),
+        ("layer { propagate_down: 2 }", "true or false for propagate_down"),
         ("layer { loss_weight: 0,5 }", "expected a field name, found '5'"),
         ("layer { clip_param { min: 0 } }", "must give max"),
         ('layer { data_param { source: "C:\\data" } }', "double each backslash"),
@@ -130,6 +135,21 @@ def test_files_that_are_not_prototxts(content, message, tmp_path):
     (tmp_path / "net").write_bytes(content)
     with pytest.raises(FormatError, match=message):
         read_net(tmp_path / "net")
+
+
+def test_a_lone_cr_ends_neither_a_string_nor_a_comment(tmp_path):
+    (tmp_path / "net").write_bytes(b'name: "a\rb"\r\n# off:\rforce_backward: true\n')
+    assert read_net(tmp_path / "net") == pb.NetParameter(name="a\rb")
+
+
+def test_odd_spellings_name_layers_as_in_real_caffe(in_real_caffe, tmp_path):
+    names = [rb"\ud83d\ude00", b"a\rb", rb"\ud83d", rb"\ude00\ud83dx"]
+    layer = b'layer { name: "%s" type: "Input" top: "%d" input_param { shape { dim: 1 } } }\n'
+    written = b"".join(layer % (name, index) for index, name in enumerate(names))
+    (tmp_path / "net").write_bytes(b"force_backward: 0x1 # \r}\n" + written)
+    in_real_caffe("caffe.Net('net', caffe.TEST).save('weights')")
+    expected = [layer.name for layer in read_weights(tmp_path / "weights")]
+    assert [layer.name for layer in read_net(tmp_path / "net").layer] == expected
 
 
 def test_sources(tmp_path):

@@ -34,8 +34,9 @@ def unpack_datums(
     for n in range(len(sizes)):
         at, end = end, end + sizes[n]
         found[n, 9] = filled // 4
+        groups = 0  # how many are open; a Datum has none, so what they hold is skipped
         while at < end:
-            if data[at] == 6 << 3 | 5 and at + 5 <= end:  # one float, by far the most frequent
+            if data[at] == 6 << 3 | 5 and at + 5 <= end and not groups:  # a float: most frequent
                 for i in range(4):
                     floats[filled + i] = data[at + 1 + i]
                 at, filled = at + 5, filled + 4
@@ -45,10 +46,13 @@ def unpack_datums(
             value = 8 if kind == 1 else 4
             if kind == 0 or kind == 2:
                 value, at = _varint(data, at, end)
-            length = 0 if kind == 0 else value
-            if number < 1 or kind not in (0, 1, 2, 5) or not 0 <= length <= end - at:
+            length = 0 if kind in (0, 3, 4) else value
+            groups += (kind == 3) - (kind == 4)
+            if number < 1 or kind > 5 or groups < 0 or not 0 <= length <= end - at:
                 return n
-            if kind == 0 and number in (1, 2, 3, 5, 7):
+            if groups:
+                pass
+            elif kind == 0 and number in (1, 2, 3, 5, 7):
                 found[n, number] = np.int32(value)
             elif kind == 2 and number == 4:
                 found[n, 4], found[n, 8] = length, at
@@ -59,5 +63,7 @@ def unpack_datums(
                     floats[filled + i] = data[at + i]
                 filled += length
             at += length
+        if groups:
+            return n
         found[n, 6] = filled // 4 - found[n, 9]
     return len(sizes)
