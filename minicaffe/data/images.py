@@ -1,20 +1,24 @@
 """Images as OpenCV reads them: uint8 arrays (H, W, C), in BGR order."""
 
 import io
+import struct
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from minicaffe import files
+from minicaffe.data import png
+from minicaffe.data.decoders import (
+    DECODERS,
+    FORMATS,
+    ORIENTATION,
+    deep_colour,
+    is_deep_colour,
+    open_image,
+    plain,
+    turned,
+)
 from minicaffe.errors import FormatError, LimitError
-
-if TYPE_CHECKING:
-    from PIL import Image
-
-# Pillow knows more, but some of those run other programs.
-FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000")
-_EXIF_ORIENTATION = 0x0112
 
 
 def read_image(path: files.PathLike, color: bool | None = True) -> np.ndarray:
@@ -31,17 +35,10 @@ def decode_image(
 
     `color=None` keeps the image as it is stored: 1 channel, 3, or 4 with alpha, and not turned.
     """
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-        kind = image.format
-        if color is False:
-            image.draft("L", None)  # A JPEG's grey is its luma plane.
-        image.load()
-        if color is not None and "exif" in image.info and _EXIF_ORIENTATION in image.getexif():
-            ImageOps.exif_transpose(image, in_place=True)
-        pixels = _pixels(image, color)
+        return _decoded(data, color)
     except Image.DecompressionBombError as error:
         raise LimitError(f"Cannot decode {name}: {error}") from error
     except Image.UnidentifiedImageError as error:
@@ -50,44 +47,47 @@ def decode_image(
         raise
     except Exception as error:  # Pillow reports damage under many classes.
         raise FormatError(f"Cannot decode {name}: {error}.") from error
-    if color and pixels.shape[2] == 1:
-        return pixels.repeat(3, axis=2)
-    return _grey(pixels, kind) if color is False and pixels.shape[2] > 1 else pixels
 
 
-def _pixels(image: "Image.Image", color: bool | None) -> np.ndarray:
+def _decoded(data: bytes | memoryview, color: bool | None) -> np.ndarray:
+    chunks = png.Chunks()
+    if data[:8] == png.SIGNATURE:
+        data, chunks = png.essentials(data)
+    image = open_image(data)
+    kind = image.format or ""
+    if kind == "PNG" and color is False and is_deep_colour(image):
+        pixels = deep_colour(data)
+    else:
+        pixels = DECODERS.get(kind, plain)(image, data, color)
+    if color is None:
+        return pixels.copy()
+    pixels = pixels[..., :3]
+    if not color and pixels.shape[2] > 1:
+        pixels = (png.grey(pixels, chunks) if kind == "PNG" else _grey(pixels, kind))[..., None]
+    pixels = _upright(pixels, chunks.get(b"eXIf") or image.info.get("exif"))
+    return pixels.repeat(3, axis=2) if color and pixels.shape[2] == 1 else pixels.copy()
+
+
+def _grey(pixels: np.ndarray, kind: str) -> np.ndarray:
+    """OpenCV's older decoders have weights of their own, and the newer ones use cvtColor's."""
+    if kind in ("WEBP", "JPEG2000", "GIF"):
+        return (pixels @ np.array([3735, 19235, 9798], np.int32) + 2**14 >> 15).astype(np.uint8)
+    return (pixels @ np.array([1868, 9617, 4899], np.int32) + 2**13 >> 14).astype(np.uint8)
+
+
+def _upright(pixels: np.ndarray, exif: bytes | memoryview | None) -> np.ndarray:
+    """Only EXIF counts. Pillow's own `getexif` would add what the XMP data says."""
     from PIL import Image
 
-    if image.mode.startswith("I"):  # 16-bit grey keeps its high byte
-        return (np.asarray(image) >> 8).astype(np.uint8)[..., None]
-    if image.mode == "F":
-        raise ValueError("its pixels are floating-point numbers; store such arrays in HDF5")
-    if image.mode == "CMYK":
-        inks = np.asarray(image).astype(np.uint16)
-        colours, white = inks[..., 2::-1], 255 - inks[..., 3:]
-        if image.format == "JPEG":
-            return np.ascontiguousarray(white - (colours * white >> 8), np.uint8)
-        return np.ascontiguousarray((255 - colours) * white // 255, np.uint8)
-    if image.mode == "RGBA" and image.format == "TIFF":  # libtiff multiplies by the alpha
-        image = Image.frombytes("RGBA", image.size, image.convert("RGBa").tobytes())
-    if image.mode in ("1", "L"):
-        mode, order = "L", "L"
-    elif image.mode.endswith("A") or "transparency" in image.info:
-        mode, order = "RGBA", "BGRA"
-    else:
-        mode, order = "RGB", "BGR"
-    data = (image if image.mode == mode else image.convert(mode)).tobytes("raw", order)
-    pixels = np.frombuffer(data, np.uint8).reshape(image.height, image.width, -1)
-    return pixels[..., : None if color is None else 3].copy()
-
-
-def _grey(pixels: np.ndarray, kind: str | None) -> np.ndarray:
-    """OpenCV leaves a PNG's grey to libpng, which truncates, and rounds the others itself."""
-    if kind == "PNG":
-        grey = pixels @ np.array([3737, 19234, 9797], np.int32) >> 15
-    else:
-        grey = pixels @ np.array([1868, 9617, 4899], np.int32) + 2**13 >> 14
-    return grey.astype(np.uint8)[..., None]
+    if not exif:
+        return pixels
+    tags = Image.Exif()
+    try:
+        tags.load(bytes(exif))
+        turn = tags.get(ORIENTATION)
+    except (SyntaxError, ValueError, struct.error):
+        return pixels
+    return turned(pixels, turn)
 
 
 def encode_image(image: np.ndarray, extension: str) -> bytes:

@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from minicaffe.data.images import FORMATS
+from minicaffe.data.decoders import FORMATS
 from minicaffe.data.resize import resize_image
 from minicaffe.errors import FileError, FormatError, format_shape
 from minicaffe.files import PathLike

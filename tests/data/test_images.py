@@ -1,47 +1,13 @@
 """Decoding and resizing, judged by OpenCV where it is installed."""
 
-import io
-
 import numpy as np
 import pytest
-from PIL import Image
 
 from minicaffe.data.images import decode_image, read_image
 from minicaffe.data.resize import resize
 from minicaffe.errors import DataError, FileError, FormatError
+from tests.data.image_files import COLOUR_PNGS, FILES, GAMMAS, deep, pnm, saved, with_chunks
 from tests.data.samples import pixels
-
-
-def saved(mode, kind, **options):
-    image = Image.fromarray(pixels(1, 19, 23, 4)[0])
-    if mode == "I;16":
-        image = Image.fromarray(pixels(1, 19, 23, 2)[0].view(np.uint16)[..., 0])
-    elif mode == "CMYK":
-        image = Image.frombytes(mode, image.size, image.tobytes())
-    else:
-        image = (image if mode.endswith("A") else image.convert("RGB")).convert(mode)
-    stream = io.BytesIO()
-    image.save(stream, kind, **options)
-    return stream.getvalue()
-
-
-def turned(orientation, kind="JPEG"):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    return saved("RGB", kind, exif=exif)
-
-
-MODES = {
-    "JPEG": ["RGB", "L", "CMYK"],
-    "PNG": ["RGB", "RGBA", "L", "LA", "P", "1", "I;16"],
-    "BMP": ["RGB", "L", "P", "1"],
-    "PPM": ["RGB", "L", "I;16"],
-    "TIFF": ["RGB", "RGBA", "L", "P", "I;16", "CMYK"],
-}
-FILES = {f"{kind} {mode}": saved(mode, kind) for kind, modes in MODES.items() for mode in modes}
-FILES |= {f"JPEG turned {n}": turned(n) for n in range(1, 9)}
-FILES |= {f"{kind} turned": turned(6, kind) for kind in ("PNG", "TIFF")}
-FILES |= {f"PNG clear {mode}": saved(mode, "PNG", transparency=3) for mode in "PL"}
 
 
 def opencv_decode(data, color):
@@ -63,11 +29,55 @@ def test_decoding_as_stored_is_opencvs(name):
     np.testing.assert_array_equal(decode_image(FILES[name], None), expected, strict=True)
 
 
+@pytest.mark.parametrize("color", [True, False])
 @pytest.mark.parametrize("channels", [3, 4])
-def test_sixteen_bit_colour_keeps_its_high_bytes(channels):
-    cv2 = pytest.importorskip("cv2")
-    data = cv2.imencode(".png", pixels(1, 5, 7, 2 * channels)[0].view(np.uint16))[1].tobytes()
-    np.testing.assert_array_equal(decode_image(data), opencv_decode(data, True))
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+def test_opencvs_own_files_decode_as_it_decodes_them(suffix, dtype, channels, color):
+    data = pytest.importorskip("cv2").imencode(suffix, deep(channels).astype(dtype))[1].tobytes()
+    np.testing.assert_array_equal(decode_image(data, color), opencv_decode(data, color))
+
+
+@pytest.mark.parametrize("chunks", GAMMAS)
+@pytest.mark.parametrize("name", COLOUR_PNGS)
+def test_a_pngs_grey_follows_its_gamma(name, chunks):
+    data = with_chunks(COLOUR_PNGS[name], GAMMAS[chunks])
+    np.testing.assert_array_equal(decode_image(data, False), opencv_decode(data, False))
+
+
+@pytest.mark.parametrize("options", [{"subsampling": 0}, {"restart_marker_blocks": 1}, {}])
+def test_a_jpeg_may_lack_its_end_marker_and_nothing_more(options):
+    data = saved("RGB", "JPEG", **options)
+    for cut in (1, 2):
+        np.testing.assert_array_equal(decode_image(data[:-cut]), decode_image(data))
+    for cut in range(4, len(data)):
+        with pytest.raises(FormatError):
+            decode_image(data[:-cut])
+
+
+def test_a_progressive_jpeg_cut_between_scans_is_refused():
+    data = saved("RGB", "JPEG", progressive=True)
+    with pytest.raises(FormatError, match="truncated"):
+        decode_image(data[: data.rindex(b"\xff\xc4")])
+
+
+def test_what_would_come_out_wrong_is_refused():
+    whole = FILES["PNG RGB"]
+    for data, message in [
+        (whole[:-13] + bytes([whole[-13] ^ 1]) + whole[-12:], "damaged"),
+        (pnm("6", 4095)[:-1], "cut short"),
+        (pnm("2", 15)[:-9], "cut short"),
+        (saved("I", "TIFF"), "32-bit"),
+        (saved("LAB", "TIFF"), "save it as RGB"),
+    ]:
+        with pytest.raises(FormatError, match=message):
+            decode_image(data)
+
+
+def test_deep_colour_jpeg_2000_is_refused():
+    data = pytest.importorskip("cv2").imencode(".jp2", np.full((64, 64, 3), 65535, np.uint16))[1]
+    with pytest.raises(FormatError, match="save it as PNG"):
+        decode_image(data.tobytes())
 
 
 def test_colour_is_bgr_and_alpha_is_dropped():
