@@ -1,5 +1,6 @@
 """Arrays in HDF5, .npz and .npy files, and several of them as one table of float32 rows."""
 
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -7,86 +8,40 @@ from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from minicaffe import files
 from minicaffe.data.lists import read_file_list
-from minicaffe.errors import (
-    DataError,
-    FormatError,
-    LimitError,
-    MinicaffeError,
-    format_shape,
-    suggest,
-)
-from minicaffe.machine import memory_limit
+from minicaffe.data.numpy_files import Held, Plain, npy_array, npz_array, npz_names
+from minicaffe.errors import DataError, FormatError, MinicaffeError, format_shape, suggest
+from minicaffe.schema.hdf5_arrays import Datasets, Stored, Virtual
+from minicaffe.schema.hdf5_links import Links
+from minicaffe.schema.kinds import is_hdf5
+from minicaffe.schema.stamps import Stamps
 from minicaffe.system import aligned_zeros
 
-if TYPE_CHECKING:
-    import h5py
+Array = Plain | Held | Stored | Virtual
 
 _PIECE_BYTES = 2**24  # read at a time, so that converting takes little memory
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError, OverflowError)
-_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, TokenError)
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, SyntaxError, TokenError)
 
 
 def array_file_kind(path: files.PathLike) -> str | None:
     """Recognise "npy", "npz" and "hdf5" by content. Anything else is None."""
     with files.reading(path, "data file"), open(path, "rb") as file:
-        start = file.read(2056)
-    if start.startswith(b"PK\x03\x04"):
-        return "npz"
-    if start.startswith(b"\x93NUMPY"):
-        return "npy"
-    # MATLAB puts a header of its own in front.
-    is_hdf5 = any(start.startswith(b"\x89HDF", offset) for offset in (0, 512, 1024, 2048))
-    return "hdf5" if is_hdf5 else None
-
-
-class _Npz:
-    """An .npz file's arrays: mapped where they are stored plainly, and otherwise unpacked once."""
-
-    def __init__(self, path: files.PathLike) -> None:
-        self._path = path
-        with zipfile.ZipFile(path) as archive:
-            self._members = {m.filename.removesuffix(".npy"): m for m in archive.infolist()}
-        self._unpacked: dict[str, np.ndarray] = {}
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        if name in self._unpacked:
-            return self._unpacked[name]
-        member, npy = self._members[name], np.lib.format
-        with zipfile.ZipFile(self._path) as archive, archive.open(member) as stream:
-            old = npy.read_magic(stream) == (1, 0)
-            read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-            shape, fortran, dtype = read_header(stream)
-            size, header = prod(shape) * dtype.itemsize, stream.tell()
-            if dtype.hasobject:
-                raise ValueError(f'"{name}" holds pickled objects, which are never loaded')
-            if header + size != member.file_size:
-                raise ValueError(f'"{name}" is not as long as its shape says')
-            if member.compress_type != zipfile.ZIP_STORED or not size:
-                if size > memory_limit() // 2:
-                    raise LimitError(
-                        f'"{name}" in "{self._path}" unpacks to {size / 1e9:.3g} GB. Save it with '
-                        "numpy.savez or as HDF5, which are read piece by piece."
-                    )
-                stream.seek(0)
-                self._unpacked[name] = npy.read_array(stream, allow_pickle=False)
-                return self._unpacked[name]
-        # A member's own header has 30 bytes, which end in the lengths of two further fields.
-        lengths = np.fromfile(self._path, "<u2", 2, offset=member.header_offset + 26)
-        offset = member.header_offset + 30 + int(lengths.sum()) + header
-        return np.memmap(self._path, dtype, "r", offset, shape, "F" if fortran else "C")
+        start = file.read(6)
+        if start.startswith(b"PK\x03\x04"):
+            return "npz"
+        if start.startswith(b"\x93NUMPY"):
+            return "npy"
+        return "hdf5" if is_hdf5(path) else None
 
 
 class ArrayFile:
-    """A file of any of the three kinds. It is open only while it is being read.
+    """A file of any of the three kinds. It is open only while it is being read, and a read fails
+    if the file, or one that it draws on, has changed since the first.
 
     The one array of an .npy file goes by the name `unnamed`. Without that, such a file is refused.
     """
@@ -96,7 +51,8 @@ class ArrayFile:
         self.name = str(path)
         self._kind = array_file_kind(path)
         self._unnamed = unnamed or ""
-        self._npz: _Npz | None = None
+        self._stamps = Stamps()
+        self._arrays: dict[str, Array] = {}
         if self._kind is None:
             raise FormatError(
                 f'"{path}" is not a file of arrays; write one with h5py or numpy.savez.'
@@ -107,54 +63,76 @@ class ArrayFile:
             )
 
     @contextmanager
-    def opened(self) -> Iterator["dict[str, np.ndarray] | _Npz | h5py.File"]:
-        """A mapping from names to things that can be sliced like arrays."""
+    def reading(self) -> Iterator[Links]:
+        """What an array's `read` needs. Its values can be trusted once the block has ended."""
         try:
-            if self._kind == "npy":
-                yield {self._unnamed: np.lib.format.open_memmap(self.path, "r")}
-            elif self._kind == "npz":
-                self._npz = self._npz or _Npz(self.path)
-                yield self._npz
-            else:
-                import h5py
-
-                # With a file object, it does not matter how else this process has the file open.
-                with open(self.path, "rb") as stream, h5py.File(stream, "r") as file:
-                    yield file
+            with Links(self._stamps) as links:
+                yield links
         except MinicaffeError:
             raise
         except (*_DAMAGE, *_ZIP_DAMAGE) as error:
             raise FormatError(f'Cannot read the data file "{self.name}": {error}.') from error
 
     def names(self) -> list[str]:
-        with self.opened() as arrays:
-            return list(map(str, arrays))
+        with self.reading() as links:
+            if self._kind == "hdf5":
+                return list(map(str, links.root(self.path).item))
+            return npz_names(self.path, self._stamps) if self._kind == "npz" else [self._unnamed]
+
+    def array(self, name: str) -> Array:
+        """An array of real numbers, which is described and not yet read."""
+        if name not in self._arrays:
+            with self.reading() as links:
+                found = self._find(name, links)
+            if found is None:
+                known = self.names()
+                raise DataError(
+                    f'"{self.name}" has no array "{name}"{suggest(name, known)}. Arrays must '
+                    f"be named after the tops; it has {', '.join(known[:20]) or 'none'}."
+                )
+            if found.dtype.kind not in "biuf":
+                raise self._not_numbers(name)
+            self._arrays[name] = found
+        return self._arrays[name]
+
+    def _find(self, name: str, links: Links) -> Array | None:
+        if self._kind == "npy":
+            return npy_array(self.path, self._stamps) if name == self._unnamed else None
+        if self._kind == "npz":
+            return npz_array(self.path, self._stamps, name)
+        import h5py
+
+        if (place := links.find(links.root(self.path), name)) is None:
+            return None
+        if not isinstance(place.item, h5py.Dataset):
+            raise self._not_numbers(name)
+        return Datasets(self._stamps).describe(place)
+
+    def _not_numbers(self, name: str) -> DataError:
+        subject = f'"{self.name}"' if self._kind == "npy" else f'"{name}" in "{self.name}"'
+        return DataError(f"{subject} must be an array of real numbers.")
 
     def read(self, name: str) -> np.ndarray:
-        """One whole array of real numbers. If NumPy stored it plainly, it is mapped, not read."""
-        with self.opened() as arrays:
-            array = np.asarray(arrays[name])
-        if array.dtype.kind not in "biuf":
-            subject = f'"{self.name}"' if self._kind == "npy" else f'"{name}" in "{self.name}"'
-            raise DataError(f"{subject} must be an array of real numbers.")
-        return array
+        """One whole array."""
+        array = self.array(name)
+        with self.reading() as links:
+            return array.read(slice(None), links).reshape(array.shape)
+
+    def rows(self, name: str) -> Iterator[np.ndarray]:
+        """Each row of an array in turn, however large the array is."""
+        array = self.array(name)
+        piece = max(1, _PIECE_BYTES // max(1, prod(array.shape[1:]) * array.dtype.itemsize))
+        for start in range(0, array.shape[0], piece):
+            with self.reading() as links:
+                values = array.read(slice(start, start + piece), links)
+            yield from values
 
     def describe(self, names: Sequence[str]) -> list[tuple[tuple[int, ...], np.dtype]]:
         """The shape and type of each named array, which must hold rows of numbers."""
-        found = []
-        with self.opened() as arrays:
-            for name in names:
-                if name not in arrays:
-                    known = list(map(str, arrays))
-                    raise DataError(
-                        f'"{self.name}" has no array "{name}"{suggest(name, known)}. Arrays must '
-                        f"be named after the tops; it has {', '.join(known[:20]) or 'none'}."
-                    )
-                array = arrays[name]
-                if not getattr(array, "shape", None) or array.dtype.kind not in "biuf":
-                    raise DataError(f'"{name}" in "{self.name}" must be an array of real numbers.')
-                found.append((array.shape, array.dtype))
-        return found
+        for name in names:
+            if not self.array(name).shape:
+                raise self._not_numbers(name)
+        return [(array.shape, array.dtype) for array in map(self.array, names)]
 
 
 class Table:
@@ -196,9 +174,7 @@ class Table:
     def chunk_rows(self) -> int:
         """How many rows of the widest array the first file compresses together."""
         _, name = max(zip(map(prod, self.shapes), self.names, strict=True))
-        with self.files[0].opened() as arrays:
-            array = arrays[name]
-            return 1 if isinstance(array, np.ndarray) or not array.compression else array.chunks[0]
+        return self.files[0].array(name).chunk_rows
 
     def allocate(self, rows: int) -> list[np.ndarray]:
         shapes = [(rows, *shape) for shape in self.shapes]
@@ -216,9 +192,9 @@ class Table:
                 pieces.setdefault(index, []).append((start - int(self.starts[index]), filled, rows))
                 start, filled = start + rows, filled + rows
         for index, wanted in pieces.items():
-            with self.files[index].opened() as arrays, np.errstate(over="ignore"):
+            with self.files[index].reading() as links, np.errstate(over="ignore"):
                 for name, target in zip(self.names, out, strict=True):
-                    array = arrays[name]
+                    array = self.files[index].array(name)
                     for row, at, rows in wanted:
-                        values = array[row : row + rows]
+                        values = array.read(slice(row, row + rows), links)
                         target[at : at + rows] = values.reshape(rows, *target.shape[1:])

@@ -17,6 +17,7 @@ import numpy as np
 
 from minicaffe import files
 from minicaffe.errors import FormatError
+from minicaffe.schema.stamps import Stamps
 
 Items = Iterable[tuple[bytes, bytes]]
 
@@ -43,6 +44,7 @@ class Lmdb:
 
     def __init__(self, file: Path, name: str) -> None:
         self._file, self._name = file, name
+        self._stamps = Stamps()
         self._bookmark = (0, 0)  # a leaf's place in `_leaves`, and the index of its first record
         with self._opened() as stream:
             self._meta = _read_meta(stream)
@@ -54,7 +56,7 @@ class Lmdb:
 
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
-        with files.reading(self._name, "LMDB"), open(self._file, "rb", 2**16) as stream:
+        with files.reading(self._name, "LMDB"), self._stamps.opened(self._file, 2**16) as stream:
             try:
                 yield stream
             except (ValueError, struct.error) as error:
@@ -138,6 +140,12 @@ class Lmdb:
                         transaction.cursor().putmulti(group, append=True)
         except lmdb.Error as error:
             raise OSError(str(error)) from error
+
+
+def is_lmdb_file(path: Path) -> bool:
+    with files.reading(path, "database"), open(path, "rb") as stream:
+        start = stream.read(32)
+    return any(start.startswith(_MAGIC, at) for at in _HEADER_BYTES.values())
 
 
 def _read_meta(stream: BinaryIO) -> _Meta:

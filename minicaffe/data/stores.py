@@ -5,17 +5,20 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from minicaffe import files
-from minicaffe.data.lmdb_file import Items, Lmdb
+from minicaffe.data.lmdb_file import Items, Lmdb, is_lmdb_file
 from minicaffe.errors import FileError, FormatError, import_extra
+from minicaffe.schema.stamps import Stamps
 
 if TYPE_CHECKING:
     import plyvel
+
+_CHECKED_TABLES = 128  # before and after each read
 
 
 class LevelDb:
@@ -25,6 +28,9 @@ class LevelDb:
         self._plyvel = import_extra("plyvel", "leveldb", f'The LevelDB "{name}"')
         self._name = name
         self._bookmark = (0, b"")  # a record's index and its key
+        self._stamps = Stamps()
+        self._tables: list[Path] = []  # those that are linked, and so can change
+        self._turn = 0
         private = tempfile.mkdtemp(prefix="minicaffe-")
         handles: list[plyvel.DB] = []
         weakref.finalize(self, _discard, handles, private, os.getpid())
@@ -35,7 +41,9 @@ class LevelDb:
             oldest = min((n for file, n in numbers.items() if file.suffix == ".log"), default=0)
             for file in folder.iterdir():
                 if file.suffix in (".ldb", ".sst") and numbers.get(file, oldest) < oldest:
-                    Path(private, file.name).symlink_to(file)
+                    self._stamps.check(file)
+                    self._tables.append(file)
+                    _link(file, Path(private, file.name))
                 elif file in numbers or file.name.startswith(("CURRENT", "MANIFEST")):
                     shutil.copyfile(file, Path(private, file.name))
             handles.append(self._plyvel.DB(private, max_open_files=100))
@@ -43,10 +51,21 @@ class LevelDb:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        self._check_tables()
         try:
             yield
         except self._plyvel.Error as error:
             raise FormatError(f'Cannot read the LevelDB "{self._name}": {error}') from error
+        finally:
+            self._check_tables()
+
+    def _check_tables(self) -> None:
+        """Look at all of a few tables. Of many, look at an even spread that moves on each time."""
+        step = len(self._tables) // _CHECKED_TABLES + 1
+        self._turn += 1
+        with files.reading(self._name, "LevelDB"):
+            for file in self._tables[self._turn % step :: step]:
+                self._stamps.check(file)
 
     def count(self) -> int:
         with self._explained():
@@ -73,6 +92,14 @@ class LevelDb:
             raise OSError(str(error)) from error
 
 
+def _link(file: Path, link: Path) -> None:
+    """Windows keeps symbolic links for privileged users, and hard links stay on one drive."""
+    for make in (os.symlink, os.link):
+        with suppress(OSError):
+            return make(file, link)
+    shutil.copyfile(file, link)
+
+
 def _discard(handles: "list[plyvel.DB]", private: str, owner: int) -> None:
     if os.getpid() == owner:
         for handle in handles:
@@ -81,8 +108,8 @@ def _discard(handles: "list[plyvel.DB]", private: str, owner: int) -> None:
 
 
 def backend_of(path: Path) -> str | None:
-    """Recognise "lmdb" and "leveldb" by their files."""
-    if (path / "data.mdb").is_file() or (path.suffix in (".mdb", ".lmdb") and path.is_file()):
+    """Recognise "lmdb" and "leveldb" by their files, and a one-file LMDB by its content."""
+    if (path / "data.mdb").is_file() or (path.is_file() and is_lmdb_file(path)):
         return "lmdb"
     return "leveldb" if (path / "CURRENT").is_file() else None
 

@@ -1,7 +1,7 @@
 """`transform_param`: crop, mirror, subtract the mean, and scale."""
 
 from collections.abc import Callable
-from math import isfinite
+from math import isfinite, prod
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from minicaffe.errors import DataError, LimitError, NetError, format_shape
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
 from minicaffe.schema.limits import MAX_COUNT
+from minicaffe.system import aligned_zeros
 
 
 class Transform:
@@ -77,6 +78,6 @@ def batch_array(shape: Shape, spare: np.ndarray | None) -> np.ndarray:
     """Room for a batch: the spare array if it fits."""
     if spare is not None and spare.shape == shape:
         return spare
-    if np.prod(shape, dtype=float) > MAX_COUNT:
+    if prod(shape) > MAX_COUNT:
         raise LimitError(f"a batch of {format_shape(shape)} is over {MAX_COUNT:,} values")
-    return np.empty(shape, np.float32)
+    return aligned_zeros(prod(shape), np.float32).reshape(shape)

@@ -91,7 +91,7 @@ class Samples:
             return self._list(path)
         kind = None if suffix in _IMAGES else array_file_kind(path)
         if kind == "npy" or suffix == ".npy":
-            return self._array(ArrayFile(name, "array").read("array"), name)
+            return self._array(ArrayFile(name, "array"), name)
         return self._table(path) if kind else (1, map(self._image, [name]))
 
     def _folder(self, path: Path) -> tuple[int, Iterator[Sample]]:
@@ -114,14 +114,19 @@ class Samples:
 
         return len(listed), images()
 
-    def _array(self, array: np.ndarray, title: str) -> tuple[int, Iterator[Sample]]:
+    def _array(self, given: np.ndarray | ArrayFile, title: str) -> tuple[int, Iterator[Sample]]:
+        array = given.array("array") if isinstance(given, ArrayFile) else given
         name = self._only_input("one array")
-        if array.dtype.kind not in "biuf" or not array.size or not array.ndim:
+        if array.dtype.kind not in "biuf" or not array.shape or not prod(array.shape):
             raise DataError(f'"{title}" must hold real numbers, a sample along its first axis.')
+        count, stored = (
+            array.shape[0],
+            given.rows("array") if isinstance(given, ArrayFile) else given,
+        )
         if array.shape == self._declared.get(name, ())[1:]:
-            array = array[None]
-        rows = (self._fitted(name, array[i : i + 1])[0] for i in range(len(array)))
-        return len(array), (Sample(f"{title}[{i}]", {name: x}, {}) for i, x in enumerate(rows))
+            count, stored = 1, np.array([list(stored)])
+        rows = (self._fitted(name, np.asarray(row)[None])[0] for row in stored)
+        return count, (Sample(f"{title}[{i}]", {name: x}, {}) for i, x in enumerate(rows))
 
     def _table(self, path: Path) -> tuple[int, Iterator[Sample]]:
         others = set(Table(path, self._inputs).files[0].names()).difference(self._inputs)

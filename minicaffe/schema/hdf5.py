@@ -3,6 +3,8 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import prod
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +13,10 @@ from minicaffe import files
 from minicaffe.errors import MinicaffeError
 from minicaffe.schema import wire
 from minicaffe.schema.blobs import as_float32, check_shape
+from minicaffe.schema.hdf5_arrays import Datasets, Stored
+from minicaffe.schema.hdf5_links import Links, Place
 from minicaffe.schema.limits import MAX_BINARY_BYTES
+from minicaffe.schema.stamps import Stamps
 
 if TYPE_CHECKING:
     import h5py
@@ -20,51 +25,68 @@ _MOST_COMPRESSION = 2000  # Deflate reaches about 1030 to 1, on zeros.
 
 
 class Reader:
-    """Reads only what is in the file itself, and no more bytes than the file could hold."""
+    """Reads only values that HDF5 files hold, and no more bytes than those files could hold."""
 
-    def __init__(self, root: "h5py.File") -> None:
-        self.root = root
-        self._room = min(MAX_BINARY_BYTES, root.id.get_filesize() * _MOST_COMPRESSION)
+    def __init__(self, path: files.PathLike, links: Links) -> None:
+        self.root = links.root(Path(path).absolute())
+        self._links = links
+        self._datasets = Datasets(links.stamps, self._vet)
+        self._bytes_read = 0
 
-    def find(self, group: "h5py.Group", name: str, kind: str) -> "h5py.HLObject | None":
-        """A "Group" or "Dataset", or None. Links, which can lead to other files, do not count."""
+    def find(self, group: Place, name: str, kind: str) -> Place | None:
+        """A "Group" or "Dataset", or None."""
         import h5py
 
-        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
-            return None
-        return group[name] if isinstance(group[name], getattr(h5py, kind)) else None
+        found = self._links.find(group, name)
+        return found if found and isinstance(found.item, getattr(h5py, kind)) else None
 
-    def member(self, group: "h5py.Group", name: str, kind: str) -> "h5py.HLObject":
+    def member(self, group: Place, name: str, kind: str) -> Place:
         if (found := self.find(group, name, kind)) is None:
-            raise wire.DamageError(f'"{group.name}" does not hold a {kind.lower()} "{name}"')
+            raise wire.DamageError(f'"{group.item.name}" does not hold a {kind.lower()} "{name}"')
         return found
 
-    def array(self, group: "h5py.Group", name: str, dtype_kinds: str = "fiu") -> np.ndarray:
-        dataset = self.member(group, name, "Dataset")
-        if dataset.shape is None or dataset.dtype.kind not in dtype_kinds:
-            raise wire.DamageError(f'"{dataset.name}" holds the wrong type of value')
+    def _vet(self, place: Place) -> None:
+        """External storage could be the bytes of any file at all."""
+        dataset = place.item
+        if dataset.shape is None:
+            raise wire.DamageError(f"{place} holds the wrong type of value")
         check_shape(dataset.shape)
-        self._room -= dataset.nbytes
         unwritten = dataset.size and not dataset.id.get_storage_size()
-        if dataset.external or dataset.is_virtual or unwritten or self._room < 0:
-            raise wire.DamageError(f'the values of "{dataset.name}" are not in the file')
-        return np.asarray(dataset[()])
+        if dataset.external or unwritten or dataset.nbytes > self._room():
+            raise wire.DamageError(f"the values of {place} are not in that file")
 
-    def numbered(self, group: "h5py.Group") -> dict[int, np.ndarray]:
+    def _room(self) -> int:
+        most = min(MAX_BINARY_BYTES, self._links.stamps.total_bytes() * _MOST_COMPRESSION)
+        return most - self._bytes_read
+
+    def array(self, group: Place, name: str, dtype_kinds: str = "fiu") -> np.ndarray:
+        place = self.member(group, name, "Dataset")
+        array = self._datasets.describe(place)
+        if array.dtype.kind not in dtype_kinds:
+            raise wire.DamageError(f"{place} holds the wrong type of value")
+        check_shape(array.shape)
+        self._bytes_read += prod(array.shape) * array.dtype.itemsize
+        if self._room() < 0:
+            raise wire.DamageError(f"the values of {place} are not in that file")
+        if isinstance(array, Stored):
+            return np.asarray(place.item[()])
+        with Links(self._links.stamps) as sources:
+            return array.read(slice(None), sources).reshape(array.shape)
+
+    def numbered(self, group: Place) -> dict[int, np.ndarray]:
         """The datasets "0", "1", ... of a group as float32, in order."""
-        if not all(isinstance(name, str) and name.isdecimal() for name in group):
-            raise wire.DamageError(f'"{group.name}" must hold only datasets named 0, 1, ...')
-        return {int(name): as_float32(self.array(group, name)) for name in sorted(group, key=int)}
+        names = list(group.item)
+        if not all(isinstance(name, str) and name.isdecimal() for name in names):
+            raise wire.DamageError(f'"{group.item.name}" must hold only datasets named 0, 1, ...')
+        return {int(name): as_float32(self.array(group, name)) for name in sorted(names, key=int)}
 
 
 @contextmanager
 def opened(path: files.PathLike) -> Iterator[Reader]:
-    import h5py
-
     with wire.decoding(path):
         try:
-            with files.unchanged(path), h5py.File(path, "r") as file:
-                yield Reader(file)
+            with Links(Stamps()) as links:
+                yield Reader(path, links)
         except MinicaffeError:
             raise
         except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:

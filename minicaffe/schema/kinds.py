@@ -1,5 +1,6 @@
 """Telling what a file really is, from its first bytes."""
 
+import os
 import re
 
 from minicaffe import files
@@ -13,13 +14,14 @@ STATE = "solver state (a .solverstate). Resume from it with -snapshot, or use it
 BLOB = "a single blob (a .binaryproto), such as a mean image"
 OTHER = "cut short, damaged, or binary data in another format"
 
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SIGNATURES = {
     rb"\Z": "empty (0 bytes). The download or the save probably failed",
     rb"version https://git-lfs": 'a Git LFS pointer. Fetch the real file with "git lfs pull"',
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|\?xml)": (
         "an HTML page or XML document. Download the raw file, not the page that shows it"
     ),
-    rb"\x89HDF\r\n\x1a\n|(?s:.{512})\x89HDF\r\n\x1a\n": HDF5,
+    re.escape(_HDF5_SIGNATURE): HDF5,
     rb"PK\x03\x04": "a zip archive (which .npz and PyTorch files also are). Unpack or convert it",
     rb"\x1f\x8b|BZh[1-9]|\xfd7zXZ|7z\xbc\xaf|Rar!": "a compressed archive. Unpack it first",
     rb"\x93NUMPY": "a NumPy array (.npy)",
@@ -36,6 +38,26 @@ _TELLING_FIELDS = {
     (5, wire.BYTES): BLOB,
     (7, wire.BYTES): BLOB,
 }
+
+
+def is_hdf5(path: files.PathLike) -> bool:
+    """A block of the writer's own, such as MATLAB's, may come first: 512 bytes, or 1024, ..."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb", 0) as file:
+        for power in range(8, max(9, os.path.getsize(path).bit_length())):
+            file.seek(2**power if power > 8 else 0)
+            if file.read(8) == _HDF5_SIGNATURE:
+                return True
+    return False
+
+
+def identify_file(path: files.PathLike, what: str) -> str:
+    """As `identify`, and a file may have anything in front of its HDF5 part."""
+    with files.reading(path, what):
+        if is_hdf5(path):
+            return HDF5
+    return identify(wire.read_file(path, what, 2**16, head=True))
 
 
 def identify(data: memoryview) -> str:

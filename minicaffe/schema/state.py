@@ -36,7 +36,7 @@ class State:
 
 def read_state(path: files.PathLike) -> State:
     """Read a solver state, binary or HDF5 whatever its name."""
-    found = kinds.identify(wire.read_file(path, "solver state", 2**16, head=True))
+    found = kinds.identify_file(path, "solver state")
     if found == kinds.HDF5:
         with hdf5.opened(path) as file:
             state = _read_hdf5(file, path)
@@ -84,15 +84,17 @@ def _read_binary(found: list[wire.Field], path: files.PathLike) -> State:
 def _read_hdf5(file: hdf5.Reader, path: files.PathLike) -> State:
     root = file.root
     if (group := file.find(root, "history", "Group")) is None:
-        found = kinds.WEIGHTS if "data" in root else "an HDF5 file with no /history"
+        found = kinds.WEIGHTS if "data" in root.item else "an HDF5 file with no /history"
         raise kinds.wrong_file(path, "solver state", found)
     history = file.numbered(group)
     if list(history) != list(range(len(history))):
         raise wire.DamageError("a blob is missing from /history")
-    extras = file.array(root, _HDF5_EXTRAS).tobytes() if _HDF5_EXTRAS in root else b""
+    extras = file.array(root, _HDF5_EXTRAS).tobytes() if _HDF5_EXTRAS in root.item else b""
     return State(
         file.array(root, "iter", "iu").item(),
-        os.fsdecode(file.array(root, "learned_net", "SO").item()) if "learned_net" in root else "",
+        os.fsdecode(file.array(root, "learned_net", "SO").item())
+        if "learned_net" in root.item
+        else "",
         list(history.values()),
         file.array(root, "current_step", "iu").item(),
         _decode_extras(list(wire.fields(memoryview(extras))), path),

@@ -33,7 +33,7 @@ class StoredLayer(NamedTuple):
 
 def read_weights(path: files.PathLike) -> list[StoredLayer]:
     """Return every layer of a weights file, in order, with or without blobs."""
-    found = kinds.identify(wire.read_file(path, "weights", 2**16, head=True))
+    found = kinds.identify_file(path, "weights")
     if found == kinds.HDF5:
         with hdf5.opened(path) as file:
             return _read_hdf5(file, path)
@@ -69,14 +69,14 @@ def _decode_layer(era: int, message: memoryview) -> StoredLayer:
 
 def _read_hdf5(file: hdf5.Reader, path: files.PathLike) -> list[StoredLayer]:
     if (data := file.find(file.root, "data", "Group")) is None:
-        found = kinds.STATE if "history" in file.root else "an HDF5 file with no /data/<layer>"
+        found = kinds.STATE if "history" in file.root.item else "an HDF5 file with no /data/<layer>"
         raise kinds.wrong_file(path, "weights", found)
-    _check_count(len(data), path)
+    _check_count(len(data.item), path)
     layers = []
-    for key in data:
+    for key in data.item:
         group = file.member(data, key, "Group")
         arrays = file.numbered(group)
-        name = group.attrs.get("name", key)
+        name = group.item.attrs.get("name", key)
         name = decode_name(name) if isinstance(name, bytes) else str(name)
         layers.append(StoredLayer(name, list(map(StoredBlob, arrays.values())), list(arrays)))
     return layers

@@ -1,5 +1,7 @@
 """LMDB, LevelDB and the records in them."""
 
+import os
+
 import lmdb
 import numpy as np
 import pytest
@@ -7,11 +9,13 @@ from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from minicaffe import system
 from minicaffe.data.database import Database
 from minicaffe.data.datums import Datums, raw_datum
 from minicaffe.data.lmdb_file import Lmdb
 from minicaffe.data.stores import LevelDb
-from minicaffe.errors import DataError, FileError, FormatError
+from minicaffe.data.transform import batch_array
+from minicaffe.errors import DataError, FileError, FormatError, LimitError
 from minicaffe.schema import pb
 from tests.data.samples import build, layer, pixels, read, write_database, write_records
 
@@ -74,6 +78,51 @@ def test_a_damaged_page_is_an_error_and_never_a_crash(here):
         except (FormatError, DataError):
             refused += 1
     assert refused > 50
+
+
+def test_a_one_file_lmdb_is_known_by_its_content(here):
+    (write_database(here / "folder", pixels(3)) / "data.mdb").rename("db")
+    assert read(build(NET), 2)["label"].tolist() == [0, 1, 2, 0]
+
+
+def leveldb_with_tables(path, images):
+    """Opening a LevelDB again turns its log into a table."""
+    plyvel = pytest.importorskip("plyvel")
+    plyvel.DB(str(write_database(path, images, LevelDb)), compression=None).close()
+    return path
+
+
+@pytest.mark.parametrize("write", [write_database, leveldb_with_tables])
+@pytest.mark.parametrize("keep", [None, 100])
+def test_a_database_that_is_overwritten_is_refused(here, write, keep):
+    old, new = (write(here / str(seed), pixels(50, seed=seed)) for seed in (0, 1))
+    for path in old.iterdir():
+        os.utime(path, (0, 0))
+    database = Database(old)
+    for path in new.iterdir():
+        (old / path.name).write_bytes(path.read_bytes()[:keep])
+    with pytest.raises(FileError, match="changed while it was read"):
+        database.take(1, 40)
+
+
+@pytest.mark.parametrize("denied", [["symlink"], ["symlink", "link"]])
+def test_a_leveldb_needs_no_links(here, monkeypatch, denied):
+    def deny(*_, **__):
+        raise PermissionError
+
+    leveldb_with_tables(here / "db", pixels(3))
+    for name in denied:
+        monkeypatch.setattr(os, name, deny)
+    assert read(build(NET), 2)["label"].tolist() == [0, 1, 2, 0]
+
+
+def test_a_batch_beyond_the_memory_is_refused(here, monkeypatch):
+    write_database(here / "db", pixels(2, 100, 100))
+    monkeypatch.setattr(system, "memory_limit", lambda: 2**22)
+    with pytest.raises(MemoryError, match="GB are needed"):
+        batch_array((100, 3, 100, 100), None)
+    with pytest.raises(LimitError, match="use a smaller batch"):
+        build(layer("Data", 'source: "db" batch_size: 100')).run_forward()
 
 
 def test_unusable_databases_say_why(here):

@@ -7,10 +7,17 @@ from google.protobuf import text_format
 from PIL import Image
 
 from minicaffe import schema
+from minicaffe.data import png
+from minicaffe.data.arrays import ArrayFile
 from minicaffe.data.datums import Datums, encoded_datum, raw_datum
+from minicaffe.data.images import read_image
 from minicaffe.data.lists import read_file_list, read_image_list
+from minicaffe.data.stores import open_store
+from minicaffe.data.windows import read_window_file
 from minicaffe.errors import MinicaffeError
 from minicaffe.schema import pb
+from tests.data.image_files import COLOUR_PNGS, FILES, GAMMAS, chunk, with_chunks
+from tests.data.samples import pixels, write_records, write_windows
 from tests.schema import samples
 
 ARRAYS = [np.arange(6, dtype="f").reshape(2, 3), np.float32(1), np.ones(2, "f")]
@@ -84,4 +91,60 @@ def lists(folder):
     return [text.encode() for text in texts], read
 
 
-READERS = {reader.__name__: reader for reader in (prototxt, weights, state, blob, datums, lists)}
+def windows(folder):
+    def read(path):
+        assert read_window_file(path).windows.shape[1] == 8
+
+    write_windows(folder, pixels(2))
+    return [(folder / "windows.txt").read_bytes(), b"# 0\na.png\n1 2 2 1\n1 0.5 0 0 1 1\n"], read
+
+
+def lmdb(folder):
+    def read(path):
+        store = open_store(path)
+        for index, step in ((0, 1), (3, 7)):
+            keys, values = store.scan(index, 200, step)
+            assert len(keys) == len(values) <= store.count()
+
+    sets = {"leaf": [b"a", b""], "tree": [b"record" * 50] * 30, "overflow": [b"large" * 900, b"a"]}
+    paths = [write_records(folder / name, records) / "data.mdb" for name, records in sets.items()]
+    return [path.read_bytes() for path in paths], read
+
+
+def arrays(folder):
+    def read(path):
+        file = ArrayFile(path, "unnamed")
+        for name in file.names():
+            assert file.read(name).shape == file.array(name).shape
+
+    np.save(folder / "a.npy", ARRAYS[0])
+    np.save(folder / "b.npy", ARRAYS[0].T)
+    np.savez(folder / "a.npz", *ARRAYS)
+    np.savez_compressed(folder / "b.npz", *ARRAYS)
+    return [(folder / name).read_bytes() for name in ("a.npy", "b.npy", "a.npz", "b.npz")], read
+
+
+def with_checksums(data):
+    parts, at = [data[:8]], 8
+    while at + 12 <= len(data):
+        size = int.from_bytes(data[at : at + 4], "big")
+        parts.append(chunk(data[at + 4 : at + 8], data[at + 8 : at + 8 + size]))
+        at += size + 12
+    return b"".join(parts)
+
+
+def images(folder):
+    def read(path):
+        if (data := path.read_bytes()).startswith(png.SIGNATURE) and len(data) % 4:
+            path.write_bytes(with_checksums(data))  # or most mutations would get no further
+        for color, channels in ((True, [3]), (False, [1]), (None, [1, 3, 4])):
+            image = read_image(path, color)
+            assert image.dtype == np.uint8 and image.shape[2] in channels
+
+    pngs = [with_chunks(data, GAMMAS["few bits"]) for data in COLOUR_PNGS.values()]
+    names = ["PNG turned", "JPEG turned 6", "GIF clear", "BMP 565", "TIFF RGBA", "P3 to 15"]
+    return [*pngs[2:6], *(FILES[name] for name in [*names, "P5 to 4095"])], read
+
+
+_ALL = (prototxt, weights, state, blob, datums, lists, windows, lmdb, arrays, images)
+READERS = {reader.__name__: reader for reader in _ALL}

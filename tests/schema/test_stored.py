@@ -188,7 +188,6 @@ def test_unusable_state(fields, message, path):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda group: group.update({"0": h5py.ExternalLink("other.h5", "/x")}),
         lambda group: group.create_dataset("0", (2,), "f", external=[("other.bin", 0, 8)]),
         lambda group: group.create_dataset("0", (2**30,), "f"),
         lambda group: group.create_dataset("0", data="text"),
