@@ -1,6 +1,7 @@
 """The arrays of .npy and .npz files. None is mapped, since a map ends the process when its file is
 cut short."""
 
+import io
 import struct
 import zipfile
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from minicaffe.errors import LimitError
 from minicaffe.machine import memory_limit
 from minicaffe.schema.hdf5_links import Links
 from minicaffe.schema.stamps import Stamps
+
+_HEADER_BYTES = 2**14  # more than NumPy accepts
 
 
 @dataclass
@@ -80,11 +83,10 @@ def _array(
 ) -> Plain | Held:
     """`stream` has `length` bytes, which lie in the file from `start` unless they are packed."""
     npy = np.lib.format
-    old = npy.read_magic(stream) == (1, 0)
-    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-        stream
-    )
-    size, header = prod(shape) * dtype.itemsize, stream.tell()
+    head = io.BytesIO(stream.read(_HEADER_BYTES))  # NumPy would allocate any length that it states.
+    old = npy.read_magic(head) == (1, 0)
+    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(head)
+    size, header = prod(shape) * dtype.itemsize, head.tell()
     if dtype.hasobject:
         raise ValueError(f"{name} holds pickled objects, which are never loaded")
     # Repeated saves to one open .npy file follow each other, and NumPy reads the first.

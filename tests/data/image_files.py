@@ -77,6 +77,13 @@ def short_bmp(masks=b""):
     return b"BM" + struct.pack("<8xI", 54 + len(masks)) + header + masks + body
 
 
+def first_of_a_pair(jpeg):
+    """With the segment that lists further pictures. Pillow 11.0 cannot write one for CMYK."""
+    pair = saved("RGB", "MPO", save_all=True, append_images=[Image.new("RGB", (4, 4))])
+    at = pair.index(b"MPF\0") - 4
+    return jpeg[:2] + pair[at : at + 2 + int.from_bytes(pair[at + 2 : at + 4], "big")] + jpeg[2:]
+
+
 def gamma(value):
     return chunk(b"gAMA", struct.pack(">I", value))
 
@@ -109,7 +116,7 @@ FILES |= {
     "TIFF 16-bit inverted": saved("I;16", "TIFF", tiffinfo={262: 0}),
     "TIFF multiplied": FILES["TIFF RGBA"].replace(EXTRA_SAMPLES + b"\2", EXTRA_SAMPLES + b"\1"),
     "JPEG damaged EXIF": saved("RGB", "JPEG", exif=b"Exif\0\0nonsense"),
-    "JPEG pair": saved("CMYK", "MPO", save_all=True, append_images=[Image.new("CMYK", (4, 4))]),
+    "JPEG pair": first_of_a_pair(FILES["JPEG CMYK"]),
     "BMP 555": short_bmp(),
     "BMP 565": short_bmp(struct.pack("<3I", 0xF800, 0x7E0, 0x1F)),
     "WEBP": saved("RGB", "WEBP", lossless=True),

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from minicaffe.data import rows
+from minicaffe.data.arrays import ArrayFile
 from minicaffe.errors import DataError, FileError, FormatError, NetError
+from minicaffe.inference.samples import Samples
 from minicaffe.layers.base import TEST, TRAIN
 from minicaffe.net.rewrite import feed_from
 from minicaffe.random import Random
@@ -74,6 +76,28 @@ def test_a_file_cut_short_is_named(here, save):
     (here / "a.npz").write_bytes((here / "a.npz").read_bytes()[:-40])
     with pytest.raises(FormatError, match=r"a\.npz"):
         build(reading("a.npz"))
+
+
+def test_the_stated_length_of_an_npy_header_allocates_nothing(here):
+    (here / "a.npy").write_bytes(b"\x93NUMPY\2\0\xff\xff\xff\x7f{}")
+    tracemalloc.start()
+    with pytest.raises(FormatError, match=r"a\.npy"):
+        ArrayFile("a.npy", "x").read("x")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**24
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("stored", [DATA, DATA[0]])
+def test_an_npy_file_gives_samples_in_pieces(here, monkeypatch, stored, order):
+    monkeypatch.setattr("minicaffe.data.arrays._PIECE_BYTES", 100)
+    np.save("a.npy", np.asarray(stored, order=order))
+    part = read_net(
+        'layer { name: "in" type: "Input" top: "x" input_param { shape { dim: [1, 6] } } }'
+    )
+    found = [sample.arrays["x"] for sample in Samples("a.npy", part, ["x"], None)]
+    np.testing.assert_array_equal(found, stored.reshape(-1, 6))
 
 
 def test_batches_of_a_held_file_are_views_even_when_they_wrap(here):

@@ -106,7 +106,7 @@ def lmdb(folder):
             keys, values = store.scan(index, 200, step)
             assert len(keys) == len(values) <= store.count()
 
-    sets = {"leaf": [b"a", b""], "tree": [b"record" * 50] * 30, "overflow": [b"large" * 900, b"a"]}
+    sets = {"leaf": [b"a", b""], "tree": [bytes(1500)] * 3, "overflow": [b"large" * 900, b"a"]}
     paths = [write_records(folder / name, records) / "data.mdb" for name, records in sets.items()]
     return [path.read_bytes() for path in paths], read
 

@@ -53,7 +53,7 @@ def mutate(data, seeds, rng):
                 source = rng.randrange(len(other))
                 data[start:stop] = other[source : source + rng.choice([4, 32, 256])]
             case _:  # Swap a whole word, field or line, which often leaves a text well-formed.
-                pattern = rng.choice([rb"[\w.-]+", rb'\w+: [\w."-]+', rb".+\n"])
+                pattern = rng.choice([rb"[\w.-]+", rb'\b\w+: [\w."-]+', rb"(?m)^.+\n"])
                 here, there = list(re.finditer(pattern, data)), re.findall(pattern, other)
                 if here and there:
                     start, stop = rng.choice(here).span()
