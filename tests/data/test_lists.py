@@ -86,7 +86,7 @@ def test_sizes_may_differ_between_batches_or_under_a_crop(here):
     assert [net.forward()["data"].shape for _ in range(2)] == [(1, 3, 5, 6), (1, 3, 7, 4)]
     cropped = layer("ImageData", 'source: "list.txt" batch_size: 2', "crop_size: 4")
     assert build(cropped).forward()["data"].shape == (2, 3, 4, 4)
-    with pytest.raises(DataError, match=r"line 2: the image is 3x7x4.*3x5x6"):
+    with pytest.raises(DataError, match=r"line 2: the image is CxHxW = 3x7x4.*3x5x6"):
         build(LISTED).forward()
 
 

@@ -85,7 +85,7 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("reader", choices=READERS)
-    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seconds", type=float, default=60, help="of CPU time")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="default: a new temporary folder")
     args = parser.parse_args()
@@ -107,7 +107,7 @@ def main():
                 traceback.print_exception(outcome)
             outcome = "findings"
         outcomes[outcome] += 1
-        if time.monotonic() - start > args.seconds:
+        if time.process_time() > args.seconds:
             break
     print(
         f"{args.reader}: {outcomes.total():,} cases in {time.monotonic() - start:.0f} s "
