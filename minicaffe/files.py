@@ -79,10 +79,10 @@ def atomic_path(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
         _check_free(path, replace)
         yield temporary
         for written in (*temporary.rglob("*"), temporary):
-            _flush(written)
+            flush(written)
         _check_free(path, replace)
         _rename(temporary, target)
-        _flush(target.parent)
+        flush(target.parent)
     except OSError as error:
         raise FileError(f'Cannot write "{path}": {_reason(error)}.') from error
     finally:
@@ -115,7 +115,8 @@ def _rename(source: Path, target: Path) -> None:
     shutil.rmtree(old)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
+    """Wait until a file's contents, or a folder's names, are on the disk."""
     if path.is_dir():
         with suppress(OSError):  # Windows and some network file systems cannot flush a folder.
             _fsync(path, os.O_RDONLY)

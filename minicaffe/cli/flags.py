@@ -10,6 +10,7 @@ import minicaffe
 from minicaffe import files
 from minicaffe.data.examples import find_model
 from minicaffe.errors import FileError, NetError
+from minicaffe.outputs import Format, check_name
 
 if TYPE_CHECKING:
     from minicaffe.inference.preprocessing import Preprocessing
@@ -276,11 +277,12 @@ def add_output_flags(parser: ArgumentParser, text: str) -> None:
     add_switch(parser, "overwrite", "replace the file if it exists")
 
 
-def check_output(args: Namespace) -> None:
+def check_output(args: Namespace, kind: Format) -> None:
     """Fail before the work, not after it."""
     path = Path(args.output)
     if path.is_dir():
         raise FileError(f'"{path}" is a folder; name a file to write')
+    check_name(path, kind)
     if path.is_file() and not args.overwrite:
         raise FileError(f'"{path}" already exists. Add --overwrite, or choose another name.')
     files.ensure_writable(path.parent)

@@ -62,14 +62,16 @@ def _width(text: str) -> int:
 
 def print_precision(found: "Precision", records: "Records") -> None:
     """Print each class's average precision, and their mean."""
-    rows = zip(found.positives.tolist(), found.by_class.tolist(), strict=True)
-    print_table(
-        ("class", "positives", "AP"),
-        [(f"class {index}", count, _figure(ap)) for index, (count, ap) in enumerate(rows)],
-    )
-    empty = int((found.positives == 0).sum())
-    note = f"; classes with no positive sample, left out: {empty}" if empty else ""
-    say(f"mAP = {_figure(found.mean)} ({found.samples} {_SAMPLES[records.name]}{note})")
+    columns = found.positives, found.negatives, found.left_out, map(_figure, found.by_class)
+    rows = [(f"class {index}", *row) for index, row in enumerate(zip(*columns, strict=True))]
+    print_table(("class", "positives", "negatives", "left out", "AP"), rows)
+    notes = [f"{found.samples} {_SAMPLES[records.name]}"]
+    for kind, counts in (("positive", found.positives), ("negative", found.negatives)):
+        if empty := int((counts == 0).sum()):
+            notes.append(f"classes with no {kind} sample, left out: {empty}")
+    if (share := found.left_out.mean() / found.samples) > 0.5:
+        notes.append(f"{share:.0%} of the labels are left out; for -1/+1 labels, use signed_labels")
+    say(f"mAP = {_figure(found.mean)} ({'; '.join(notes)})")
 
 
 def _figure(value: float) -> str:

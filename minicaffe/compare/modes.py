@@ -15,6 +15,7 @@ from minicaffe.compare.report import Report, compare
 from minicaffe.compare.runners import CaffeError, Job, Recording, run_caffe, script
 from minicaffe.data.arrays import ArrayFile
 from minicaffe.errors import MinicaffeError
+from minicaffe.outputs import SCRIPT, check_name
 
 _STEPS = 3
 
@@ -47,6 +48,7 @@ def compare_live(subject: Subject, python: files.PathLike, options: CompareOptio
 
 def write_script(subject: Subject, path: files.PathLike, options: CompareOptions) -> None:
     """Write a program that records Caffe's side. An existing file is never replaced."""
+    check_name(path, SCRIPT)
     text = script([_plan(subject, options)])
     with files.atomic_path(path, replace=False) as temporary:
         temporary.write_text(text, "ascii")

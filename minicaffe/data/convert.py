@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from minicaffe import files
+from minicaffe import files, outputs
 from minicaffe.data import voc
 from minicaffe.data.arrays import Table, array_file_kind
 from minicaffe.data.batches import ListedImages, decoders
@@ -56,6 +56,7 @@ def convert_images(
     keeps each file's own format, and an extension such as "png" chooses one.
     """
     backend = backend or ("hdf5" if output.suffix.lower() in (".h5", ".hdf5") else "lmdb")
+    outputs.check_data_set(output, backend)
     if backend == "hdf5" and encoding is not None:
         raise DataError("HDF5 holds pixels; drop -encoded and -encode_type, or write an LMDB.")
     images = ListedImages(read_image_list(listing, root), not gray, size)
@@ -208,6 +209,7 @@ class MeanImage:
 
 def write_mean(path: Path, mean: np.ndarray, replace: bool) -> None:
     """A .binaryproto with num, channels, height and width, which old scripts look for."""
+    outputs.check_name(path, outputs.BLOB)
     with files.atomic_path(path, replace=replace) as temporary:
         temporary.write_bytes(legacy_blob(mean[None]).SerializeToString())
 
@@ -219,6 +221,8 @@ def convert_voc(
 
     The names are absolute, so that the list needs no root folder.
     """
+    outputs.check_name(path, outputs.IMAGE_LIST)
+    outputs.check_not_input(path, voc.find_year(devkit, year).glob("ImageSets/Main/*"))
     classes, labels = voc.read_split(voc.find_year(devkit, year), split)
     lines = (f"{os.path.abspath(name)} {' '.join(map(str, row))}\n" for name, row in labels.items())
     with files.atomic_path(path, replace=replace) as temporary:

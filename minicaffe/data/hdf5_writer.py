@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Rows = Mapping[str, np.ndarray]
 
 _CHUNK_BYTES = 2**16
+_WRITER = "minicaffe_layer"  # an attribute of a GrowingFile
 
 
 class _QuietFile(io.FileIO):
@@ -51,7 +52,7 @@ class _QuietFile(io.FileIO):
 
 
 @contextmanager
-def _appending(path: Path, new: bool) -> Iterator[Callable[[Rows], None]]:
+def _appending(path: Path, new: bool, writer: str = "") -> Iterator[Callable[[Rows], None]]:
     import h5py
 
     def append(rows: Rows) -> None:
@@ -61,6 +62,8 @@ def _appending(path: Path, new: bool) -> Iterator[Callable[[Rows], None]]:
 
     with _QuietFile(path, "w+" if new else "r+") as stream:
         with h5py.File(stream, "w" if new else "r+") as file:
+            if writer:
+                file.attrs[_WRITER] = np.bytes_(writer)
             yield append
         stream.check()
 
@@ -91,11 +94,11 @@ def write_hdf5(path: files.PathLike, batches: Iterable[Rows], replace: bool = Fa
 
 
 class GrowingFile:
-    """An HDF5 file that is complete and closed between appends. It replaces an earlier HDF5
-    file at the first, but nothing else: its name comes from a model, not from the user."""
+    """An HDF5 file that is complete and closed between appends. The first replaces an earlier
+    file of the same `writer`, but nothing else: its name comes from a model, not from the user."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, writer: str) -> None:
+        self._path, self._writer = path, writer
         self._started = False
 
     def append(self, rows: Rows) -> None:
@@ -107,7 +110,21 @@ class GrowingFile:
             except OSError as error:
                 raise FileError(f'Cannot write "{path}": {error.strerror or error}.') from error
             return
-        if os.path.isfile(path) and os.path.getsize(path) and array_file_kind(path) != "hdf5":
-            raise FileError(f'"{path}" exists and is not HDF5; choose another file_name.')
-        write_hdf5(path, [rows], replace=True)
+        if os.path.isfile(path) and os.path.getsize(path):
+            self._check_own()
+        with files.atomic_path(path) as temporary, _appending(temporary, True, self._writer) as add:
+            add(rows)
         self._started = True
+
+    def _check_own(self) -> None:
+        import h5py
+
+        path = self._path
+        if array_file_kind(path) != "hdf5":
+            raise FileError(f'"{path}" exists and is not HDF5; choose another file_name.')
+        with suppress(OSError), open(path, "rb") as stream, h5py.File(stream) as file:
+            if np.array_equal(file.attrs.get(_WRITER), self._writer.encode()):
+                return
+        raise FileError(
+            f'"{path}" exists, and this layer did not write it; move it, or change file_name.'
+        )

@@ -15,6 +15,7 @@ from minicaffe.export.model import Dims, Trace, to_model, trace
 from minicaffe.export.probes import Arrays, Axis
 from minicaffe.export.session import open_session, runtime_errors
 from minicaffe.net import Net
+from minicaffe.outputs import ONNX, check_name
 
 if TYPE_CHECKING:
     import onnx
@@ -235,6 +236,7 @@ def write_onnx(
     replace: bool = True,
 ) -> "onnx.ModelProto":
     """Write what `to_onnx` returns to a file, which appears whole or not at all."""
+    check_name(path, ONNX)
     model = to_onnx(net, inputs, outputs=outputs, dynamic=dynamic)
     with files.atomic_path(path, replace=replace) as temporary:
         temporary.write_bytes(model.SerializeToString())

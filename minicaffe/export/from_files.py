@@ -11,6 +11,7 @@ from minicaffe.net.model import Model
 from minicaffe.net.rewrite import inference_part, input_names, with_inputs
 from minicaffe.net.survey import sample_shapes
 from minicaffe.ops import Shape
+from minicaffe.outputs import ONNX, check_name, check_not_input
 
 if TYPE_CHECKING:
     import onnx
@@ -29,6 +30,8 @@ def export_model(
 
     `shapes` overrides the inputs' shapes. The name "" stands for the first input.
     """
+    check_name(path, ONNX)
+    check_not_input(path, model.files)
     require_extra()
     part = inference_part(model.definition(), outputs)
     inputs, known = input_names(part, outputs), sample_shapes(part, model.path)

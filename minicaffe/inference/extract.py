@@ -13,12 +13,14 @@ from minicaffe.inference.preprocessing import Preprocessing
 from minicaffe.inference.runner import Runner, check_count, rows_of, stacked
 from minicaffe.inference.samples import Arrays, Inputs, Samples
 from minicaffe.layers.base import TEST, Role
+from minicaffe.layers.data.hdf5_data import HDF5Data
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import role_of
 from minicaffe.net.model import Model
 from minicaffe.net.rewrite import inference_part, input_names, serve_in_order
 from minicaffe.net.roles import reads_data
 from minicaffe.ops import Shape
+from minicaffe.outputs import HDF5, check_name, check_not_input
 from minicaffe.progress import Progress, unwatched
 from minicaffe.schema import NetSource
 
@@ -88,12 +90,13 @@ class Extraction:
             raise NetError("--blobs needs the name of a blob")
         if inputs is None:
             _refuse_preprocessing(preprocessing)
-            self.count, self._batches = _from_data_layers(model, self._blobs, batch_size)
+            self.count, self._batches, read = _from_data_layers(model, self._blobs, batch_size)
         else:
             part = inference_part(model.definition(), self._blobs)
             samples = Samples(inputs, part, self._blobs, model.path, preprocessing, root)
             runner = Runner(model, part, self._blobs, samples, batch_size)
-            self.count, self._batches = samples.count, _from_samples(runner)
+            self.count, self._batches, read = samples.count, _from_samples(runner), samples.files
+        self._files = [*model.files, *read]
 
     def batches(self, progress: Progress = unwatched) -> Iterator[Features]:
         """Run the net. This can be done once."""
@@ -111,6 +114,8 @@ class Extraction:
         self, path: PathLike, replace: bool = False, progress: Progress = unwatched
     ) -> dict[str, Shape]:
         """Run the net into an HDF5 file, and return the shape of each array there."""
+        check_name(path, HDF5)
+        check_not_input(path, self._files)
         for name in self._blobs:
             if inner := [other for other in self._blobs if other.startswith(f"{name}/")]:
                 raise DataError(f'one HDF5 file cannot hold "{name}" and "{inner[0]}"; write two')
@@ -139,7 +144,8 @@ def _from_samples(runner: Runner) -> Iterator[Features]:
 
 def _from_data_layers(
     model: Model, blobs: list[str], batch_size: int | None
-) -> tuple[int, Iterator[Features]]:
+) -> tuple[int, Iterator[Features], list[PathLike]]:
+    """The number of records, their batches, and the files of arrays that hold them."""
     whole = model.definition()
     everything = inference_part(whole)
     tops = [name for spec in filter(reads_data, everything.layer) for name in spec.top]
@@ -167,7 +173,8 @@ def _from_data_layers(
             found = [_copied(rows_of(net, names, size, used)) for names in (blobs, labels)]
             yield Features(found[0], found[1], [])
 
-    return total, batches()
+    tables = [layer for layer in net.layers if isinstance(layer, HDF5Data)]
+    return total, batches(), [path for layer in tables for path in layer.array_files]
 
 
 def _copied(arrays: Arrays) -> Arrays:

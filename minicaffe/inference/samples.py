@@ -49,6 +49,7 @@ class Samples:
     Attributes:
         count: the number of samples.
         batch_size: the batch size that the definition states, or 1.
+        files: the files named as inputs, and those of arrays that their lists name.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Samples:
         options = preprocessing or Preprocessing()
         self._preprocessor = Preprocessor(options, layer, shape, source.parent if source else None)
         self._has_size = bool(self._preprocessor.size) or options.size is not None
+        self.files = [path for path in given if not isinstance(path, np.ndarray)]
         counts, self._streams = zip(*map(self._open, given), strict=True)
         self.count: int = sum(counts)
 
@@ -127,6 +129,7 @@ class Samples:
         others = set(Table(path, self._inputs).files[0].names()).difference(self._inputs)
         labels = sorted(name for name in others if name.startswith("label"))
         table = Table(path, [*self._inputs, *labels])
+        self.files += [file.name for file in table.files]
 
         def rows() -> Iterator[Sample]:
             step = max(1, _ROWS_BYTES // table.row_bytes)

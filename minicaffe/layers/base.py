@@ -14,7 +14,7 @@ from minicaffe import files, fillers
 from minicaffe.blob import Blob
 from minicaffe.errors import ExportError, NetError, format_shape
 from minicaffe.layers.graph import Graph
-from minicaffe.ops import Ops, Slot
+from minicaffe.ops import Array, Ops, Slot
 from minicaffe.random import Random, thread_stream
 from minicaffe.runtime import Device, default_device
 from minicaffe.schema import pb
@@ -22,6 +22,8 @@ from minicaffe.schema import pb
 L = TypeVar("L", bound="Layer")
 
 Blobs = list[Blob]
+Fraction = tuple[np.ndarray | float, np.ndarray | float | None]
+"""A sum, and the count that divides it. None is for a sum that is not divided."""
 TRAIN: int = pb.TRAIN
 TEST: int = pb.TEST
 
@@ -140,6 +142,8 @@ class Layer:
     """The tops share the first bottom's data."""
     no_gradient_bottoms: tuple[int, ...] = ()
     """Such as labels. `force_backward` leaves them out."""
+    mixes_records = False
+    """What it does with a record depends on the others, or it keeps count of them all."""
 
     def __new__(cls: type[L], *args: object, **kwargs: object) -> L:
         layer = super().__new__(cls)
@@ -184,6 +188,11 @@ class Layer:
     def multiply_adds(self, bottom: Blobs, top: Blobs) -> int:
         """The multiply-adds in the matrix products of a forward pass."""
         return 0
+
+    def top_fractions(self) -> list[Fraction]:
+        """After forward, the sum and the count of which each top is the quotient, so that a
+        score over many batches can add up both. The default is for means or sums over records."""
+        return []
 
     def saved_state(self) -> dict[str, np.ndarray]:
         """What a resumed run needs besides the blobs, such as a position in the data."""
@@ -238,6 +247,12 @@ class OpsLayer(Layer):
         object.__setattr__(self, "program_key", object())
 
     program_key: object
+
+    def on_host(self, array: Array) -> np.ndarray:
+        """A copy of one of the layer's own arrays, between passes."""
+        found: list[np.ndarray] = []
+        self.ops.host(lambda values: found.append(values.copy()), array)
+        return found[0]
 
     @cached_property
     def settings(self) -> Message:

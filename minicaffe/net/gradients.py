@@ -32,6 +32,22 @@ def plan_backward(steps: list[Step], force: bool) -> None:
         receives.update(b for b, flag in zip(step.bottom, step.propagate_down, strict=True) if flag)
 
 
+def missing_gradient(steps: list[Step], seeded: list[Blob], wanted: list[Blob]) -> str | None:
+    """Why a backward pass over `steps` will not do what its caller evidently expects, having
+    filled the diffs of `seeded` and asked for those of `wanted`."""
+    for blob in seeded:
+        if any(blob in step.top and step.bottom and not step.runs_backward for step in steps):
+            return f'the diff of "{blob.name}" goes nowhere'
+    if steps and not any(step.runs_backward for step in steps):
+        return "no layer runs backward"
+    for blob in wanted:
+        readers = [(step, step.bottom.index(blob)) for step in steps if blob in step.bottom]
+        readers = [(step, i) for step, i in readers if i not in step.layer.no_gradient_bottoms]
+        if readers and not any(step.propagate_down[i] for step, i in readers):
+            return f'the diff of "{blob.name}" is not computed'
+    return None
+
+
 def seed_loss_weights(steps: list[Step]) -> None:
     """As in Caffe, a loss weight lives in its blob's diff, where users may change it.
 

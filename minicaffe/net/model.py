@@ -31,6 +31,20 @@ class Model:
         """The file that errors name, and that relative paths are tried from."""
         return source_path(self.source)
 
+    @property
+    def weight_files(self) -> list[PathLike]:
+        return (
+            [self.weights]
+            if isinstance(self.weights, str | os.PathLike)
+            else [*(self.weights or ())]
+        )
+
+    @property
+    def files(self) -> list[PathLike]:
+        """The prototxts and weights."""
+        nets = self.path, None if self.then is None else source_path(self.then)
+        return [*filter(None, nets), *self.weight_files]
+
     def definition(self) -> pb.NetParameter:
         """A new NetParameter in the state chosen, with the second net joined on."""
         first = self._read(self.source)
@@ -45,9 +59,7 @@ class Model:
         state = definition.state
         # The fillers must run: a file need not hold layers such as a bilinear Deconvolution.
         net = Net(definition, state.phase, state.level, context=Context(source=self.path))
-        paths = (
-            [self.weights] if isinstance(self.weights, str | os.PathLike) else self.weights or ()
-        )
+        paths = self.weight_files
         for number, path in enumerate(paths, 1):
             # One file leaves gaps that the next one fills.
             stored.load(net, path, quiet=quiet or number < len(paths))

@@ -1,5 +1,6 @@
 """`Net`: layers in file order, the blobs between them, and pycaffe's ways to run them."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -17,14 +18,17 @@ from minicaffe.net import weights as stored
 from minicaffe.net.build import Builder
 from minicaffe.net.by_name import ByName
 from minicaffe.net.definition import layers_to_build, read_definition, set_state
-from minicaffe.net.gradients import plan_backward, seed_loss_weights
+from minicaffe.net.gradients import missing_gradient, plan_backward, seed_loss_weights
 from minicaffe.net.passes import Hook, Passes
 from minicaffe.net.pycaffe_names import PycaffeNames
 from minicaffe.net.saving import plan_saved_copies, share_saved_copies
+from minicaffe.outputs import HDF5, HDF5_WEIGHTS, WEIGHTS, check_name
 from minicaffe.schema import NetSource, source_path
 
 if TYPE_CHECKING:
     from minicaffe.inference.frozen import Engine, FrozenNet
+
+logger = logging.getLogger(__name__)
 
 FilePath = str | bytes | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
@@ -73,6 +77,7 @@ class Net(PycaffeNames):
         self.guard = self.passes.guard
         self._build()
         plan_backward(self.steps, definition.force_backward)
+        self._may_lack_gradients = not definition.force_backward
         seed_loss_weights(self.steps)
         plan_saved_copies(self.steps)
         if fused:
@@ -140,12 +145,29 @@ class Net(PycaffeNames):
         stop = len(self.steps) if start is None else self._index(start) + 1
         last = 0 if end is None else self._index(end)
         names = self.inputs if end is None else [blob.name for blob in self.steps[last].bottom]
+        diffs = list(diffs or ())
         _check_names(outputs, self.outputs, "outputs")
+        if self._may_lack_gradients:
+            self._warn_of_missing_gradient(
+                last, stop, outputs, [*diffs, *(names if outputs else ())]
+            )
         with self.guard:
             for name, values in outputs.items():
                 _assign(self.blobs[name].diff, values, name)
             self.passes.run("backward", last, stop)
-            return ByName({name: self.blob(name).diff for name in (*names, *(diffs or ()))})
+            return ByName({name: self.blob(name).diff for name in (*names, *diffs)})
+
+    def _warn_of_missing_gradient(
+        self, start: int, stop: int, seeded: Iterable[str], wanted: Iterable[str]
+    ) -> None:
+        blobs = (list(map(self.blob, names)) for names in (seeded, wanted))
+        if problem := missing_gradient(self.steps[start:stop], *blobs):
+            self._may_lack_gradients = False  # Once is enough.
+            logger.warning(
+                "%s: in backward, %s, because only what lies between a learned blob and a loss "
+                "gets a gradient. For every gradient, put force_backward: true in the prototxt.",
+                *(self.context.source or "The net", problem),
+            )
 
     def run_forward(self, start: int = 0, stop: int | None = None) -> None:
         """Run steps[start:stop], and look at no blob."""
@@ -232,11 +254,17 @@ class Net(PycaffeNames):
         stored.share(self, other)
 
     def save(self, path: FilePath) -> None:
-        """Write a caffemodel."""
-        stored.save(self, os.fsdecode(path))
+        """Write a caffemodel: binary, or HDF5 if the name ends as one does."""
+        name = os.fsdecode(path)
+        if name.lower().endswith(HDF5.endings):
+            stored.save_hdf5(self, name)
+        else:
+            check_name(name, WEIGHTS)
+            stored.save(self, name)
 
     def save_hdf5(self, path: FilePath) -> None:
         """Write the weights in Caffe's HDF5 layout."""
+        check_name(os.fsdecode(path), HDF5_WEIGHTS)
         stored.save_hdf5(self, os.fsdecode(path))
 
     def freeze(self, engine: "Engine" = "onnxruntime") -> "FrozenNet":

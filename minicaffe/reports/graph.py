@@ -8,9 +8,10 @@ from minicaffe.errors import MinicaffeError
 from minicaffe.files import PathLike
 from minicaffe.net.definition import active_layers
 from minicaffe.net.survey import survey
+from minicaffe.outputs import check_not_input
 from minicaffe.pycaffe import draw
 from minicaffe.reports.summary import Shapes, by_name, find_net
-from minicaffe.schema import NetSource, pb
+from minicaffe.schema import NetSource, pb, source_path
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ def draw_model(
     Every layer is drawn, unless a phase, level or stage is chosen.
     """
     definition, source = find_net(model, phase, level, stages)
+    check_not_input(output, [source_path(model), source])
     try:
         rows = survey(definition, source, by_name(shapes)).layers
     except MinicaffeError as error:

@@ -644,7 +644,8 @@ class LossParameter(Message):
     ignore_label: int
     normalization: int
     normalize: bool
-    def __init__(self, *, ignore_label: int | None = ..., normalization: int | str | None = ..., normalize: bool | None = ...) -> None: ...
+    signed_labels: bool
+    def __init__(self, *, ignore_label: int | None = ..., normalization: int | str | None = ..., normalize: bool | None = ..., signed_labels: bool | None = ...) -> None: ...
 
 class HingeLossParameter(Message):
     Norm: Final[EnumTypeWrapper]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from minicaffe import files
 from minicaffe.errors import FormatError, UnsupportedError
+from minicaffe.outputs import PROTOTXT, WEIGHTS, check_name
 from minicaffe.schema import kinds, pb, wire
 from minicaffe.schema.blobs import array_to_blob, legacy_blob
 from minicaffe.schema.definitions import is_solver, read_net, read_solver
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 def upgrade_file(source: Path, target: Path, replace: bool) -> str:
     """Upgrade a "net", a "solver" or "weights", whichever the file holds, and return which."""
     found = kinds.identify(wire.read_file(source, "file", 2**16, head=True))
+    check_name(target, PROTOTXT if found == kinds.TEXT else WEIGHTS)
     with files.atomic_path(target, replace=replace) as temporary:
         if found != kinds.TEXT:
             wire.write_file(temporary, [_weights(source, found).SerializeToString()])

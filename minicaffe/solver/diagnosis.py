@@ -1,14 +1,29 @@
-"""Finding where NaN or infinity came from."""
+"""Finding why training fails: where NaN or infinity came from, or why there is no loss."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from minicaffe.blob import Blob
+from minicaffe.layers.base import Role
 from minicaffe.net import Net
 from minicaffe.net.step import Step
 
 _DIVERGED = "Training has most likely diverged: lower base_lr, or set clip_gradients"
+
+
+def missing_loss(net: Net) -> str:
+    """Say that a net has no loss, and which layer was most likely meant to be one."""
+    ends = [step for step in net.steps if step.bottom and step.top]
+    ends = [step for step in ends if step.top[0].name in net.outputs]
+    meant = [step for step in ends if step.role is Role.LOSS or step.type == "Python"]
+    advice = "Give the training net rather than the deploy file, or give a layer loss_weight: 1"
+    if meant:
+        advice = (
+            f'If layer "{meant[-1].name}" ({meant[-1].type}) is the loss, give it loss_weight: 1'
+        )
+    where = f"{net.context.source}: the" if net.context.source else "The"
+    return f"{where} net has no loss, so there is nothing to minimise. {advice}."
 
 
 def first_fault(blob: Blob) -> str | None:

@@ -1,8 +1,8 @@
 """Scoring a trained net on its test data, with the log lines of `caffe test`."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from minicaffe.errors import NetError, NumericError
 from minicaffe.files import PathLike
@@ -13,18 +13,17 @@ from minicaffe.net.weights import require_trained
 from minicaffe.progress import Progress, unwatched
 from minicaffe.solver import report, scoring
 from minicaffe.solver.diagnosis import diagnose
+from minicaffe.solver.epoch import Epoch
 from minicaffe.solver.feeding import Records, lacks_data, sample_tops
 from minicaffe.solver.metrics import Precision
 
 logger = logging.getLogger(__name__)
 
-_CAFFE_ITERATIONS = 50
-
 
 @dataclass
 class Evaluation:
     outputs: report.Outputs
-    """The mean of each output over the batches."""
+    """The mean of each output."""
     loss: float
     precision: Precision | None
     """Only a multi-label net has one."""
@@ -37,8 +36,11 @@ def evaluate(
     iterations: int | None = None,
     progress: Progress = unwatched,
 ) -> Evaluation:
-    """Average the net's outputs over `iterations` batches: by default 50, or enough to cover
-    `data`, an .h5 or .npz file with an array for each top of the data or Input layers."""
+    """Score each record once, or as Caffe does average over `iterations` full batches, which
+    are 50 for data of unknown size.
+
+    `data` is an .h5 or .npz file with an array for each top of the data or Input layers.
+    """
     definition, records = model.definition(), Records.TEST
     if data:
         feed_from(definition, data, definition.state.phase)
@@ -49,31 +51,30 @@ def evaluate(
         logger.info("This test reads a synthetic sample. --data FILE scores real features.")
     net = model.build(definition)
     require_trained(net)
-    size = scoring.data_size(net)
-    count = iterations or (size.batches if data and size else _CAFFE_ITERATIONS)
-    total = count
-    if scoring.multi_label_loss(net):
-        total += size.batches if size else count
-
+    extent = iterations or scoring.whole_or(net)
+    if isinstance(extent, Epoch):
+        logger.info("Scoring each of %d records once.", extent.records)
+    count = len(extent.batches) if isinstance(extent, Epoch) else extent
     logger.info("Running for %d iterations.", count)
+    loss = scoring.multi_label_loss(net)
+    kept = loss.bottom if loss and not iterations else ()
     try:
-        means, loss = report.mean_outputs(net, _logged_batches(net, count, total, progress))
+        found = scoring.score(net, extent, keep=kept, progress=partial(_log_batch, net, progress))
     except NumericError as error:
         cause = diagnose(net, trained=False, updated=False)
         raise NumericError(f"{str(error).rstrip('.')}. {cause}") from None
-    logger.info("Loss: %g", loss)
-    for line in report.output_lines(net, means):
+    logger.info("Loss: %g", found.loss)
+    for line in report.output_lines(net, found.outputs):
         logger.info("%s", line)
-    precision = scoring.score_multi_label(net, count, lambda done, _: progress(count + done, total))
-    return Evaluation(means, loss, precision, records)
+    if iterations:  # Average precision counts each record once all the same.
+        precision = scoring.score_multi_label(net, iterations, progress)
+    else:
+        precision = scoring.precision_from(loss, found.rows) if loss else None
+    return Evaluation(found.outputs, found.loss, precision, records)
 
 
-def _logged_batches(net: Net, count: int, total: int, progress: Progress) -> Iterator[int]:
-    """Yield for each forward pass that the caller is to run, and log its outputs afterwards."""
-    progress(0, total)
-    for index in range(count):
-        yield index
-        for name, values in report.outputs(net).items():
-            for value in values.tolist():
-                report.progress_logger.info("Batch %d, %s = %g", index, name, value)
-        progress(index + 1, total)
+def _log_batch(net: Net, progress: Progress, done: int, total: int) -> None:
+    for name, values in report.outputs(net).items() if done else ():
+        for value in values.tolist():
+            report.progress_logger.info("Batch %d, %s = %g", done - 1, name, value)
+    progress(done, total)

@@ -1,13 +1,11 @@
-"""Testing a net, and Caffe's log lines, which other people's parsers read."""
+"""Caffe's log lines, which other people's parsers read."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from math import isfinite
 
 import numpy as np
 
-from minicaffe.errors import NetError, NumericError
 from minicaffe.net import Net
 
 logger = logging.getLogger(__name__)
@@ -19,27 +17,6 @@ Outputs = dict[str, np.ndarray]
 
 def outputs(net: Net) -> Outputs:
     return {name: net.blobs[name].read().reshape(-1) for name in net.outputs}
-
-
-def mean_outputs(net: Net, batches: Iterable[object]) -> tuple[Outputs, float]:
-    """Run a forward pass for each of `batches`. Return the mean outputs and the mean loss."""
-    totals: Outputs = {}
-    loss, count = 0.0, 0
-    for _ in batches:
-        net.run_forward()
-        count += 1
-        loss += net.loss()
-        if not isfinite(loss):
-            raise NumericError("the test loss is not finite")
-        for name, values in outputs(net).items():
-            total = totals.setdefault(name, np.zeros(values.shape))
-            if total.shape != values.shape:
-                raise NetError(
-                    f'output "{name}" changes size between batches, so it has no mean; '
-                    "feed it to a Silence layer"
-                )
-            total += values
-    return {name: total / count for name, total in totals.items()}, loss / max(count, 1)
 
 
 def output_lines(net: Net, values: Outputs) -> list[str]:

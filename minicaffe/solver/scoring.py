@@ -1,34 +1,86 @@
-"""Running a net over each record of its data once, to score it."""
+"""Scoring a net on its data: the mean of each output, and average precision."""
 
-from math import ceil
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 
-from minicaffe.layers.data.source import Source
+from minicaffe.blob import Blob
 from minicaffe.net import Net
 from minicaffe.net.roles import is_multi_label_loss
 from minicaffe.net.step import Step
 from minicaffe.progress import Progress, unwatched
+from minicaffe.solver.epoch import Batch, Epoch, full_batches
+from minicaffe.solver.means import Means
 from minicaffe.solver.metrics import Precision, precision_of
+from minicaffe.solver.report import Outputs
+
+CAFFE_BATCHES = 50
 
 
-class DataSize(NamedTuple):
-    records: int
-    batch_size: int
-
-    @property
-    def batches(self) -> int:
-        """How many cover the records."""
-        return ceil(self.records / self.batch_size)
+class Score(NamedTuple):
+    outputs: Outputs
+    """The mean of each output."""
+    loss: float
+    rows: list[np.ndarray]
+    """For each blob that was to be kept, its rows from all the batches."""
 
 
-def data_size(net: Net) -> DataSize | None:
-    """That of the first data layer that knows its own."""
-    for step in net.steps:
-        if isinstance(step.layer, Source) and (count := step.layer.record_count):
-            return DataSize(count, step.top[0].shape[0])
-    return None
+def score(
+    net: Net,
+    extent: Epoch | int,
+    *,
+    keep: Sequence[Blob] = (),
+    progress: Progress = unwatched,
+    interrupted: Callable[[], bool] = lambda: False,
+) -> Score:
+    """Run the net over an epoch, in which each record counts once, or over so many full batches,
+    each of which counts the same. `interrupted` is asked after each pass whether to end early."""
+    means, kept = Means(net, pooled=isinstance(extent, Epoch)), list[list[np.ndarray]]()
+    with closing(_passes(net, extent, None, progress)) as batches:
+        for batch in batches:
+            means.add(batch)
+            kept.append([batch.rows(blob) for blob in keep])
+            if interrupted():
+                break
+    return Score(*means.finish(), _joined(kept))
+
+
+def collect(
+    net: Net,
+    extent: Epoch | int,
+    blobs: Sequence[Blob],
+    stop: int | None = None,
+    progress: Progress = unwatched,
+) -> list[np.ndarray]:
+    """Only the `rows` of a `score`. It runs steps[:stop]."""
+    with closing(_passes(net, extent, stop, progress)) as batches:
+        return _joined([[batch.rows(blob) for blob in blobs] for batch in batches])
+
+
+def _passes(
+    net: Net, extent: Epoch | int, stop: int | None, progress: Progress
+) -> Generator[Batch, None, None]:
+    if isinstance(extent, Epoch):
+        total, batches = len(extent.batches), extent.run(stop)
+    else:
+        total, batches = extent, full_batches(net, extent, stop)
+    progress(0, total)
+    with closing(batches):
+        for done, batch in enumerate(batches, 1):
+            yield batch
+            progress(done, total)
+
+
+def _joined(batches: list[list[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(rows) for rows in zip(*batches, strict=True)]
+
+
+def whole_or(net: Net, batches: int = CAFFE_BATCHES) -> Epoch | int:
+    """The `extent` of all the net's records, or `batches` if their number is unknown."""
+    epoch = Epoch(net)
+    return epoch if epoch.records else batches
 
 
 def multi_label_loss(net: Net) -> Step | None:
@@ -39,31 +91,24 @@ def multi_label_loss(net: Net) -> Step | None:
     return None
 
 
+def precision_from(loss: Step, rows: Sequence[np.ndarray]) -> Precision | None:
+    """From the kept rows of a multi-label loss's bottoms. Soft targets have none."""
+    if not rows:
+        return None
+    scores, labels = (array.reshape(len(array), -1) for array in rows)
+    if loss.type != "HingeLossMultiLabel" and (labels % 1).any():
+        return None
+    settings = loss.layer_param.loss_param
+    ignore = settings.ignore_label if settings.HasField("ignore_label") else None
+    return precision_of(scores, labels, ignore, signed=settings.signed_labels)
+
+
 def score_multi_label(net: Net, batches: int, progress: Progress = unwatched) -> Precision | None:
     """Score each record once, or `batches` batches of data that has no known length.
 
     Returns None unless the net has a multi-label loss with whole-number labels.
     """
-    step = multi_label_loss(net)
-    size = data_size(net)
-    batches = size.batches if size else batches
-    if step is None or not batches:
+    if (loss := multi_label_loss(net)) is None:
         return None
-    for layer in net.layers:
-        if isinstance(layer, Source):
-            layer.rewind()
-    scores, labels = [], []
-    progress(0, batches)
-    for index in range(batches):
-        net.run_forward(0, net.steps.index(step) + 1)
-        found, wanted = (blob.read().reshape(blob.shape[0], -1) for blob in step.bottom[:2])
-        if step.type != "HingeLossMultiLabel" and (wanted % 1).any():
-            return None
-        scores.append(found.copy())
-        labels.append(wanted.copy())
-        progress(index + 1, batches)
-    # The last batch wraps round to the first records. A record may fill several rows.
-    rows = size.records * len(scores[0]) // size.batch_size if size else None
-    settings = step.layer_param.loss_param
-    ignore = settings.ignore_label if settings.HasField("ignore_label") else None
-    return precision_of(np.concatenate(scores)[:rows], np.concatenate(labels)[:rows], ignore)
+    last = net.steps.index(loss) + 1  # The loss checks the scores and labels.
+    return precision_from(loss, collect(net, whole_or(net, batches), loss.bottom, last, progress))

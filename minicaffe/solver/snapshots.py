@@ -1,5 +1,6 @@
 """Saving a run, and carrying on from exactly where it stood."""
 
+import filecmp
 import glob
 import logging
 import os
@@ -21,6 +22,7 @@ from minicaffe.schema import State, pb, read_state, write_state
 from minicaffe.schema.state import Extras
 from minicaffe.solver import streams
 from minicaffe.solver.diagnosis import first_fault
+from minicaffe.solver.earlier import Earlier
 from minicaffe.solver.losses import Losses
 from minicaffe.solver.settings import snapshot_prefix
 from minicaffe.solver.update import Updater
@@ -40,6 +42,7 @@ class Resumable(Protocol):
     test_nets: list[Net]
     updater: Updater
     losses: Losses
+    earlier: Earlier
     iter: int
 
 
@@ -66,8 +69,9 @@ def prepare(solver: Resumable) -> None:
 def save(solver: Resumable, workers: list[streams.Streams]) -> Path:
     """Write a snapshot, on the first worker, and return the path of its weights.
 
-    Two files cannot be replaced at one stroke. So over an older pair, the new weights wait under
-    a hidden name until the new state is in place; the state finds its own by their checksum.
+    Two files cannot be replaced at one stroke. So over an older pair, both new files are written
+    under hidden names, and the older pair is kept if it is another run's. Then the state takes its
+    name, and until the weights have theirs it finds them by their checksum.
     """
     weights, state = paths(solver, solver.iter)
     if solver.context.rank:
@@ -78,21 +82,43 @@ def save(solver: Resumable, workers: list[streams.Streams]) -> Path:
     files.ensure_writable(weights.parent)
     hdf5 = weights.suffix == ".h5"
     kind = "HDF5" if hdf5 else "binary proto"
-    first = _waiting_name(weights, os.urandom(4).hex()) if state.exists() else weights
+    older = [path for path in (weights, state) if os.path.isfile(path)]
+    token = os.urandom(4).hex()
+    # The state's name must end as before, since that chooses its format.
+    hidden = (
+        _waiting_name(weights, token),
+        state.with_name(f".{token}.partial{state.suffix * hdf5}"),
+    )
+    first, second = hidden if older else (weights, state)
     logger.info("Snapshotting to %s file %s", kind, weights)
     try:
         (stored.save_hdf5 if hdf5 else stored.save)(solver.net, first, solver.param.snapshot_diff)
         logger.info("Snapshotting solver state to %s file %s", kind, state)
         history = [blob.read() for blob in solver.updater.history]
         extras = _extras(solver, workers, _checksum(first))
-        write_state(state, State(solver.iter, str(weights), history, solver.updater.drops, extras))
+        write_state(second, State(solver.iter, str(weights), history, solver.updater.drops, extras))
+        new = {weights: first, state: second}
+        if not solver.earlier.owns(older) and not all(_same(path, new[path]) for path in older):
+            killed = [path for path in _waiting(weights) if path != first]  # An older state's own.
+            solver.earlier.keep([*older, *killed], snapshot_prefix(solver.param, solver.source))
+        if older:
+            _settle(second, state)
     except FileError as error:
-        if first != weights:
-            first.unlink(missing_ok=True)
-        raise FileError(str(error).replace(str(first), str(weights))) from None
-    if first != weights:
+        for path in hidden:
+            path.unlink(missing_ok=True)
+        message = str(error).replace(str(first), str(weights)).replace(str(second), str(state))
+        raise FileError(message) from None
+    if older:
         _settle(first, weights)
+        for stale in _waiting(weights):
+            stale.unlink(missing_ok=True)
+    solver.earlier.claim([weights, state])
     return weights
+
+
+def _same(path: Path, other: Path) -> bool:
+    with files.reading(path, "earlier snapshot"):
+        return filecmp.cmp(path, other, shallow=False)
 
 
 def _waiting_name(weights: Path, token: str) -> Path:
@@ -103,15 +129,14 @@ def _waiting(weights: Path) -> list[Path]:
     return sorted(weights.parent.glob(_waiting_name(Path(glob.escape(weights.name)), "*").name))
 
 
-def _settle(first: Path, weights: Path) -> None:
+def _settle(hidden: Path, path: Path) -> None:
     with suppress(OSError):
-        shutil.copymode(weights, first)
+        shutil.copymode(path, hidden)
     try:
-        first.replace(weights)
+        hidden.replace(path)
     except OSError as error:
-        raise FileError(f'Cannot write "{weights}": {error}.') from None
-    for stale in _waiting(weights):
-        stale.unlink(missing_ok=True)
+        raise FileError(f'Cannot write "{path}": {error}.') from None
+    files.flush(path.parent)
 
 
 def _checksum(path: Path) -> bytes:
@@ -161,6 +186,7 @@ def restore(solver: Resumable, path: Path) -> None:
     for blob, array in zip(solver.updater.history, state.history, strict=True):
         blob.data = array.reshape(blob.shape)
     solver.updater.note_history()
+    solver.earlier = Earlier()  # What follows may differ from what this solver saved before.
     solver.iter, solver.updater.drops = state.iter, state.current_step
     solver.losses.restart(np.asarray(state.extras.get("losses", ())))
     workers = _text(state, "workers")

@@ -17,8 +17,10 @@ from minicaffe.net import Net
 from minicaffe.ops import Slot
 from minicaffe.program import Pass
 from minicaffe.schema import SolverSource, pb, source_path
-from minicaffe.solver import report, settings, snapshots, streams
-from minicaffe.solver.diagnosis import diagnose
+from minicaffe.solver import report, scoring, settings, snapshots, streams
+from minicaffe.solver.diagnosis import diagnose, missing_loss
+from minicaffe.solver.earlier import Earlier
+from minicaffe.solver.epoch import Epoch
 from minicaffe.solver.load import read_settings, weight_files
 from minicaffe.solver.losses import Losses
 from minicaffe.solver.parallel import Workers
@@ -42,7 +44,10 @@ class Solver:
     Attributes:
         net, test_nets: the nets. Test nets share the trained weights from the first step on.
         param: the settings. The rate, momentum, decay and clipping may be changed at any time.
+        whole_tests: for test nets that score each record once, in place of `test_iter` batches,
+            their index and their epoch.
         saved: the iteration and the weights file of the latest snapshot, if there is one.
+        earlier: its `folder` holds the snapshots of earlier runs whose names this one has taken.
         stop_requested, snapshot_requested: set one, from a signal handler or another thread, to
             have it done when the current iteration ends.
         after_step: functions to call after each iteration.
@@ -84,6 +89,8 @@ class Solver:
             self._load_weights(path)
         self.updater = Updater(self.net, param)
         self.losses = Losses(self.net, param.average_loss)
+        self.whole_tests: dict[int, Epoch] = {}
+        self.earlier = Earlier()
         self.saved: tuple[int, Path] | None = None
         self.stop_requested = self.snapshot_requested = False
         self.after_step: list[Callback] = []
@@ -217,6 +224,8 @@ class Solver:
                 self.snapshot()
 
     def _prepare(self) -> None:
+        if not self.net.losses and self.context.rank == 0:
+            logger.warning("%s", missing_loss(self.net))
         if self.param.snapshot and self.context.rank == 0:
             snapshots.prepare(self)
         self.share_weights(*self.test_nets)
@@ -267,14 +276,17 @@ class Solver:
         progress_logger.info("Iteration %d, lr = %g", self.iter, self.last_rate)
 
     def test_all(self) -> None:
-        """Run each test net for its `test_iter` batches, and log the mean outputs."""
+        """Run each test net for its `test_iter` batches or its epoch, and log the mean outputs."""
         self._wait_for_device()
         self.share_weights(*self.test_nets)
         before = streams.capture(self.context.random, self.test_nets)
         for index, net in enumerate(self.test_nets):
             logger.info("Iteration %d, Testing net (#%d)", self.iter, index)
+            extent = self.whole_tests.get(index, self.param.test_iter[index])
             with self._diagnosing(net):
-                outputs, loss = report.mean_outputs(net, self._batches(self.param.test_iter[index]))
+                outputs, loss, _ = scoring.score(
+                    net, extent, interrupted=lambda: self.stop_requested
+                )
             if self.stop_requested:
                 # A resumed run repeats these tests, and must find their data where it was.
                 streams.restore(self.context.random, self.test_nets, before)
@@ -283,12 +295,6 @@ class Solver:
             if self.param.test_compute_loss:
                 logger.info("Test loss: %g", loss)
             report.log_outputs(logger, "Test", net, outputs)
-
-    def _batches(self, count: int) -> Iterator[int]:
-        for index in range(count):
-            if self.stop_requested:
-                return
-            yield index
 
     def snapshot(self) -> None:
         """Write <prefix>_iter_<iter>.caffemodel and .solverstate. Every worker must call it."""

@@ -15,6 +15,8 @@ from minicaffe.net.rewrite import feed_from
 from minicaffe.progress import Progress, unwatched
 from minicaffe.schema import is_solver, pb, set_field, source_path
 from minicaffe.solver import scoring
+from minicaffe.solver.diagnosis import missing_loss
+from minicaffe.solver.epoch import Epoch
 from minicaffe.solver.feeding import Records, lacks_data, sample_tops
 from minicaffe.solver.load import TRAIN_NET_FIELDS, net_sources, read_settings
 from minicaffe.solver.metrics import Precision
@@ -63,7 +65,7 @@ class Training:
             raise SolverError("give -snapshot to resume or -weights to fine-tune, but not both")
         self._options = options
         self._records: list[Records] = []  # for each net built so far
-        self._fit_test_iter = False  # The solver does not know the size of the test data.
+        self._whole_tests: set[int] = set()  # test nets whose data no test_iter was written for
         self.param, self.source = self._read(Path(path))
         self._apply_options()
 
@@ -71,14 +73,13 @@ class Training:
         """The solver, with its weights loaded or its snapshot restored."""
         solver = get_solver(self.param, source=self.source, edit=self._feed, workers=workers)
         if not solver.net.losses:
-            raise NetError(
-                f"{solver.net.context.source or self.source}: the net has no loss, so there is "
-                "nothing to train. Give the training net rather than the deploy file."
-            )
-        if self._fit_test_iter and self._assigned("test_iter") is None:
-            for index, net in enumerate(solver.test_nets):
-                if size := scoring.data_size(net):
-                    solver.param.test_iter[index] = size.batches
+            raise NetError(missing_loss(solver.net))
+        for index, net in enumerate(solver.test_nets):
+            if index in self._whole_tests and self._assigned("test_iter") is None:
+                epoch = Epoch(net)
+                if epoch.records:
+                    solver.whole_tests[index] = epoch
+                    solver.param.test_iter[index] = len(epoch.batches)
         if self._options.snapshot:
             solver.restore(self._options.snapshot)
         return solver
@@ -138,7 +139,7 @@ class Training:
             if not (param.HasField("net") or param.HasField("net_param")):
                 raise SolverError(f"{source}: --test-data needs a test net; add test_net or net")
             self._add_test(param)
-        if param.test_iter and not param.test_interval and self._fit_test_iter:
+        if param.test_iter and not param.test_interval and (self._whole_tests or options.test_data):
             param.test_interval = max(param.max_iter, 1)
         if options.level is not None:
             param.train_state.level = options.level
@@ -150,9 +151,11 @@ class Training:
         return {name.strip(): value.strip() for name, _, value in parts}.get(field)
 
     def _add_test(self, param: pb.SolverParameter) -> None:
-        param.test_iter.append(1)
+        param.test_iter.append(
+            scoring.CAFFE_BATCHES
+        )  # unless the data's size turns out to be known
         param.test_initialization = False
-        self._fit_test_iter = True
+        self._whole_tests.add(0)
 
     def _feed(self, definition: pb.NetParameter) -> None:
         """Point the next net at its data. The solver builds them in the order of `net_sources`."""
@@ -165,7 +168,8 @@ class Training:
             if not path and options.data:
                 path, records = options.data, Records.TRAINING
                 logger.warning("There is no --test-data, so tests run on the training data.")
-            self._fit_test_iter |= bool(path)
+            if synthetic and path:
+                self._whole_tests.add(index - 1)
         self._records.append(records)
         if path:
             feed_from(definition, path, definition.state.phase)

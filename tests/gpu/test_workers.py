@@ -1,6 +1,7 @@
 """Several training processes, on loopback."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from minicaffe import Net
 from minicaffe.schema import read_weights
 
 pytest.importorskip("torch")
@@ -91,3 +93,12 @@ def test_a_signal_to_one_worker_stops_all_with_a_snapshot(tmp_path):
     assert job.wait(100) == 0
     stopped = (tmp_path / "run.log").read_text().partition("add: -snapshot ")[2].split()[0]
     assert (tmp_path / stopped).exists()
+
+
+def test_workers_score_each_test_record_once(tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "SOLVER", SOLVER.replace("test_iter: 1", ""))
+    train(tmp_path, "run", 8, 2, 20, "--test-data", "data.npz")
+    logged = re.findall(r"Test net output #0: loss = (\S+)", (tmp_path / "run.log").read_text())
+    monkeypatch.chdir(tmp_path)
+    expected = Net(NET % 101, weights="run_iter_20.caffemodel").forward()["loss"]
+    assert list(map(float, logged)) == pytest.approx([expected.item()], rel=1e-5)

@@ -184,6 +184,25 @@ CASES = [
         'type: "SigmoidCrossEntropyLoss" loss_param { ignore_label: 0 }',
         {"x": (1, 4), "t": np.array([[0, 0.7, 1, 1]])},
     ),
+    Case(
+        "sigmoid-signed",
+        'type: "SigmoidCrossEntropyLoss" loss_param { signed_labels: true }',
+        {"x": uniform((5, 4), -9, 9), "t": SIGNS},
+        expected=lambda x, t: np.logaddexp(0, -t * x)[t != 0].sum() / 5,
+    ),
+    Case(
+        "sigmoid-signed-valid",
+        'type: "SigmoidCrossEntropyLoss" '
+        "loss_param { signed_labels: true ignore_label: 255 normalization: VALID }",
+        {"x": (1, 4), "t": np.array([[-1, 0, 1, 255]])},
+        expected=lambda x, t: np.logaddexp(0, -t * x)[abs(t) == 1].mean(),
+    ),
+    Case(
+        "multi-label-signed",
+        hinge("HingeLossMultiLabel", "L2", "loss_param { signed_labels: true }"),
+        {"x": (5, 4), "label": SIGNS},
+        expected=multi_label(2, ignore=0),
+    ),
     Case("euclidean", 'type: "EuclideanLoss" loss_weight: 3', {"a": (3, 4, 2), "b": (3, 8)}),
     Case("euclidean-column", 'type: "EuclideanLoss"', {"a": (4, 1), "b": (4,)}),
     contrastive("contrastive", "margin: 1.5", skip={"gradient": "Caffe divides by d + 1e-4"}),

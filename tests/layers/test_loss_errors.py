@@ -91,6 +91,14 @@ def test_cross_entropy_refuses_signed_targets_unless_ignored():
     ]
 
 
+def test_signed_labels_are_checked():
+    signed = "loss_param { signed_labels: true }"
+    with pytest.raises(DataError, match=r"label 0.5 .* is not -1, 0 or \+1"):
+        net_of("SigmoidCrossEntropyLoss", np.full((3, 4), 0.5), signed).forward()
+    with pytest.raises(NetError, match="takes class indices; remove it"):
+        net_of("SoftmaxWithLoss", np.zeros(3), signed)
+
+
 def test_contrastive_loss_checks_its_labels_and_features():
     net = build('type: "ContrastiveLoss"', a=(2, 3), b=(2, 3), label=np.array([1, 0.5]))
     with pytest.raises(DataError, match=r"label 0\.5 .*row 1"):

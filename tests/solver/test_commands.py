@@ -199,7 +199,8 @@ def test_every_piped_line_has_glogs_prefix(command):
 def test_test_prints_caffes_lines(command):
     write_job()
     command.train()
-    text = command("test", "-model", "net.prototxt", "-weights", "run_iter_20.caffemodel")
+    model = ("-model", "net.prototxt", "-weights", "run_iter_20.caffemodel")
+    text = command("test", *model, "-iterations", "50")
     batches = [float(value) for value in re.findall(r"Batch \d+, loss = (\S+)", text)]
     assert len(batches) == 50
     assert float(re.search(r"Loss: (\S+)", text)[1]) == pytest.approx(np.mean(batches), rel=1e-5)

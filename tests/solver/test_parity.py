@@ -70,6 +70,8 @@ def test_the_log_has_caffes_lines_and_numbers(real_caffe, command):
         return " ".join(lines).partition("Optimization Done")[0].replace("(", " ").split()
 
     theirs = words(caffe_train(real_caffe))
+    for path in Path().glob("run_iter_*"):
+        path.unlink()
     command.train()
     ours = words(command.err)
     assert len(ours) == len(theirs) > 100

@@ -16,6 +16,7 @@ from minicaffe.cli.flags import add_switch
 from minicaffe.cli.output import say, tracking
 from minicaffe.errors import FileError
 from minicaffe.files import ensure_writable
+from minicaffe.outputs import BLOB, check_name
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -117,6 +118,8 @@ def _mean(args: argparse.Namespace) -> None:
     """
     from minicaffe.data.convert import MeanImage, write_mean
 
+    if args.output:
+        check_name(args.output, BLOB)
     images = MeanImage(args.source)
     with tracking("Averaging") as progress:
         mean = images.compute(progress)

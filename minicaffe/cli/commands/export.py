@@ -11,6 +11,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from minicaffe.cli import flags, output
+from minicaffe.outputs import ONNX
 
 if TYPE_CHECKING:
     import onnx
@@ -29,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from minicaffe.export.from_files import export_model
 
-    flags.check_output(args)
+    flags.check_output(args, ONNX)
     with output.progress("Exporting and checking", None):
         graph = export_model(
             flags.model(args),

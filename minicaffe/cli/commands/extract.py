@@ -12,6 +12,7 @@ import argparse
 
 from minicaffe.cli import flags, output
 from minicaffe.errors import format_shape
+from minicaffe.outputs import HDF5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     from minicaffe.inference.extract import Extraction
 
     inputs = flags.input_paths(args) or None
-    flags.check_output(args)
+    flags.check_output(args, HDF5)
     flags.use_device(args)
     extraction = Extraction(
         flags.model(args), inputs, args.blobs, flags.preprocessing(args), args.root, args.batch_size

@@ -12,7 +12,7 @@ from minicaffe.cli import flags, output
 
 def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_model_flags(parser)
-    text = "batches to average over; default 50, or enough to cover --data"
+    text = "full batches to average over, as in Caffe; default: each record once"
     parser.add_argument("--iterations", type=flags.positive, metavar="N", help=text)
     text = "an .h5 or .npz with an array for each data top"
     parser.add_argument("--data", "--test-data", metavar="FILE", help=text)

@@ -144,6 +144,8 @@ def _conclude(training: "Training", solver: "Solver") -> None:
             scores = training.score(solver, progress)
         for precision, records in scores:
             output.print_precision(precision, records)
+    if solver.earlier.folder:
+        output.say(f"Earlier snapshots of the same names were moved to {solver.earlier.folder}")
     iteration, weights = solver.saved or (None, None)
     if iteration == solver.iter:
         output.say(f"Weights saved to {weights}")

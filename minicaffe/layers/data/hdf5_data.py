@@ -30,6 +30,10 @@ class HDF5Data(Source):
     def record_count(self) -> int | None:
         return self._table.count if hasattr(self, "_table") else None
 
+    @property
+    def array_files(self) -> list[str]:
+        return [file.name for file in self._table.files]
+
     def open(self, tops: int) -> list[Shape]:
         self._table = Table(self.source(), self.layer_param.top, self.folder)
         # Caffe takes no seed here, so ours is derived from the net's stream without moving it.

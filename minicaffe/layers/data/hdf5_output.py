@@ -5,13 +5,15 @@ from pathlib import Path
 from minicaffe.data.hdf5_writer import GrowingFile
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.registry import register_layer
+from minicaffe.outputs import HDF5_BLOBS, check_name
 from minicaffe.schema import pb
 
 
 @register_layer("HDF5Output")
 class HDF5Output(OpsLayer):
     """Writes its bottoms as "data" and "label", with at least 4 axes. The first forward makes
-    the file and each further one adds rows, where Caffe would abort."""
+    the file and each further one adds rows, where Caffe would abort. It replaces only a file that
+    a layer of its name wrote."""
 
     bottom_count = (2, 2)
     top_count = (0, 0)
@@ -22,7 +24,10 @@ class HDF5Output(OpsLayer):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         require(self.settings.file_name, "hdf5_output_param needs a file_name")
-        self._file = GrowingFile(Path(self.settings.file_name).absolute())
+        check_name(self.settings.file_name, HDF5_BLOBS)
+        self._file = GrowingFile(
+            Path(self.settings.file_name).absolute(), ascii(self.layer_param.name)
+        )
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         require(

@@ -2,6 +2,7 @@
 
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,13 @@ from minicaffe.schema import pb, read_blob
 _FileSettings = (
     pb.DataParameter | pb.HDF5DataParameter | pb.ImageDataParameter | pb.WindowDataParameter
 )
+
+
+class Portion(NamedTuple):
+    """Part of a batch: its first `records`, served `copies` times over."""
+
+    records: int
+    copies: int
 
 
 class Source(OpsLayer):
@@ -36,6 +44,8 @@ class Source(OpsLayer):
     position = 0
     """The records served so far, by all the workers together."""
     seeds: tuple[int, ...] = ()
+    portion: Portion | None = None
+    """What to serve in place of a full batch, to end a pass over the data exactly."""
 
     @property
     def record_count(self) -> int | None:
@@ -79,9 +89,13 @@ class Source(OpsLayer):
         raise NotImplementedError
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        for blob, array in zip(top, self.batch(), strict=False):
+        arrays, records = self.batch(), self.batch_size
+        if self.portion:
+            records, copies = self.portion
+            arrays = [np.concatenate([array[:records]] * copies) for array in arrays]
+        for blob, array in zip(top, arrays, strict=False):
             blob.bind(array)
-        self.position += self.batch_size * self.world
+        self.position += records * self.world
 
     def rewind(self) -> None:
         """Go back to the start, so that the next `record_count` records are each record once."""

@@ -1,7 +1,7 @@
 """Accuracy: the share of labels that are among the best scores."""
 
 from minicaffe.blob import Blob
-from minicaffe.layers.base import Blobs, Reads, Role, describe, require
+from minicaffe.layers.base import Blobs, Fraction, Reads, Role, describe, require
 from minicaffe.layers.indices import bad_index
 from minicaffe.layers.loss.base import ClassLoss, ignored_label, pick_score
 from minicaffe.layers.registry import register_layer
@@ -75,3 +75,8 @@ class Accuracy(ClassLoss):
             ops.fill(self.by_class)
             ops.map(_class_hits, rank, labels, index, self.top_k, self.ignore, sums=(hits, members))
             ops.map(_rate, hits, members, out=top[1].value.reshape(-1, 1))
+
+    def top_fractions(self) -> list[Fraction]:
+        hits, members = self.on_host(self.by_class)
+        overall = super().top_fractions()
+        return overall and [*overall, (hits, members)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from minicaffe.blob import Blob
 from minicaffe.errors import DataError, NetError, NumericError
-from minicaffe.layers.base import Blobs, OpsLayer, Reads, Role, describe, require
+from minicaffe.layers.base import Blobs, Fraction, OpsLayer, Reads, Role, describe, require
 from minicaffe.layers.indices import first_bad_index, first_marked
 from minicaffe.ops import Array, Operand
 from minicaffe.ops.formula import Term, Terms, maximum, where
@@ -44,6 +44,7 @@ class Loss(OpsLayer):
     backward_reads = Reads.BOTTOM | Reads.SAVED
     role = Role.LOSS
     no_gradient_bottoms: tuple[int, ...] = (1,)
+    _is_divided = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         require(bottom[0].shape, f"bottom {describe(bottom[0])} needs an axis of samples")
@@ -63,6 +64,7 @@ class Loss(OpsLayer):
             mode = Modes.VALID if settings.normalize else Modes.BATCH_SIZE
         sizes = {Modes.FULL: positions, Modes.BATCH_SIZE: samples, Modes.NONE: 1}
         self.divisor = self.valid if mode == Modes.VALID else float(sizes[mode])
+        self._is_divided = mode != Modes.NONE
 
     def rows(self, bottom: Blobs, advice: str = "") -> tuple[int, int]:
         """The samples and the values in each, of bottoms that must agree in both."""
@@ -83,6 +85,13 @@ class Loss(OpsLayer):
         self.measure(bottom, top)
         self.ops.check(self.faults, lambda: self.explain(bottom))
         self.ops.map(_divided, self.total, self.divisor, out=(top[0].value, self.share))
+
+    def top_fractions(self) -> list[Fraction]:
+        if type(self).forward is not Loss.forward:  # A subclass's top may be anything.
+            return []
+        total, valid, *_ = self.on_host(self.tally).tolist()
+        count = self.divisor if isinstance(self.divisor, float) else valid
+        return [(total, count if self._is_divided else None)]
 
     def label_problem(self, bottom: Blobs) -> str | None:
         """What is wrong with labels that are finite, if anything."""
@@ -121,6 +130,11 @@ class ClassLoss(Loss):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)
+        require(
+            not self.layer_param.loss_param.signed_labels,
+            "signed_labels is for SigmoidCrossEntropyLoss and HingeLossMultiLabel, and this layer "
+            "takes class indices; remove it",
+        )
         scores, labels = bottom[:2]
         outer, classes, inner = self.scores_shape = self.split(scores)
         self.labels_shape = (outer, 1, inner)

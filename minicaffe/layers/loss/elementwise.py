@@ -48,11 +48,24 @@ def _cross_entropy_gradient(x: Term, target: Term, ignore: Term, weight: Term, s
     return where(_ignored(target, ignore), 0, (sigmoid(x) - target) * (weight * share))
 
 
+def _signed_cross_entropy(x: Term, label: Term, ignore: Term) -> Terms:
+    ignored = (label == 0) | (label == ignore)
+    cost = maximum(-label * x, 0) + log1p(exp(-abs(x)))
+    usable = ignored | (abs(label) == 1)
+    return where(ignored, 0, cost), where(ignored, 0, 1), not_finite(x) + where(usable, 0, 1)
+
+
+def _signed_gradient(x: Term, label: Term, ignore: Term, weight: Term, share: Term) -> Term:
+    ignored = (label == 0) | (label == ignore)
+    return where(ignored, 0, (sigmoid(x) - where(label > 0, 1, 0)) * (weight * share))
+
+
 @register_layer("SigmoidCrossEntropyLoss")
 class SigmoidCrossEntropyLoss(Loss):
     """−Σ (t·log p + (1 − t)·log(1 − p)) / Z, for p = sigmoid(x) and targets t from 0 to 1.
 
-    Z follows `loss_param.normalization`, and is by default the batch size.
+    Z follows `loss_param.normalization`, and is by default the batch size. With
+    `loss_param.signed_labels`, t is 1 for a label of +1 and 0 for −1, and a label of 0 is ignored.
     """
 
     param_blocks = ("loss_param",)
@@ -66,21 +79,32 @@ class SigmoidCrossEntropyLoss(Loss):
 
     def measure(self, bottom: Blobs, top: Blobs) -> None:
         sums = (self.total, self.valid, self.faults)
-        self.ops.map(_cross_entropy, *_lined_up(bottom), self.ignore, sums=sums)
+        cost = _signed_cross_entropy if self.settings.signed_labels else _cross_entropy
+        self.ops.map(cost, *_lined_up(bottom), self.ignore, sums=sums)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
             operands = (self.ignore, top[0].grad, self.share)
-            self.ops.map(_cross_entropy_gradient, *_lined_up(bottom), *operands, out=bottom[0].grad)
+            slope = _signed_gradient if self.settings.signed_labels else _cross_entropy_gradient
+            self.ops.map(slope, *_lined_up(bottom), *operands, out=bottom[0].grad)
 
     def label_problem(self, bottom: Blobs) -> str | None:
         targets = bottom[1].read()
+        if self.settings.signed_labels:
+            found = first_marked(bottom[1], ~np.isin(targets, (-1, 0, 1, self.ignore)))
+            return found and (
+                f"label {found} is not -1, 0 or +1, as signed_labels needs; change the label, or "
+                "for targets from 0 to 1 remove signed_labels"
+            )
         faulty = (np.abs(targets - 0.5) > 0.5 + SLACK) & (np.trunc(targets) != self.ignore)
+        advice = "rescale the targets, or if that value means unknown, make it the ignore_label"
+        if (targets[faulty] == -1).all():
+            advice = (
+                "for labels where +1 is present, -1 is absent and 0 is to be left out, give the "
+                "layer loss_param { signed_labels: true }"
+            )
         found = first_marked(bottom[1], faulty)
-        return found and (
-            f"target {found} is outside the range 0..1; rescale the targets, name that value "
-            "in loss_param.ignore_label, or use HingeLossMultiLabel for -1/+1 labels"
-        )
+        return found and f"target {found} is outside the range 0..1; {advice}"
 
 
 def _half_square(a: Term, b: Term) -> Terms:

@@ -1,6 +1,7 @@
 """The three hinge losses. `hinge_loss_param.norm` makes their power p 1 (L1) or 2 (L2)."""
 
 import logging
+from math import nan
 
 from minicaffe.layers.base import Blobs, Layer
 from minicaffe.layers.indices import bad_index
@@ -61,23 +62,25 @@ class HingeLoss(ClassLoss):
             self.ops.map(_one_against_all_gradient, *operands, out=dx)
 
 
-def _multi_label(x: Term, label: Term, ignore: Term, power: Term) -> Terms:
+def _multi_label(x: Term, label: Term, ignore: Term, zero: Term, power: Term) -> Terms:
     cost = _cost(1 - where(label > 0, x, -x), power)
-    return where(label == ignore, 0, cost), not_finite(x) + not_finite(label)
+    return where((label == ignore) | (label == zero), 0, cost), not_finite(x) + not_finite(label)
 
 
 def _multi_label_gradient(
-    x: Term, label: Term, ignore: Term, power: Term, weight: Term, share: Term
+    x: Term, label: Term, ignore: Term, zero: Term, power: Term, weight: Term, share: Term
 ) -> Term:
     y = where(label > 0, 1, -1)
-    return where(label == ignore, 0, -y * _slope(1 - y * x, power) * (weight * share))
+    ignored = (label == ignore) | (label == zero)
+    return where(ignored, 0, -y * _slope(1 - y * x, power) * (weight * share))
 
 
 @register_layer("HingeLossMultiLabel")
 class HingeLossMultiLabel(Loss):
     """Σ max(0, 1 − y·s)^p / N, with y = +1 where the label is above 0, else −1.
 
-    There is a label for every score. Those equal to `loss_param.ignore_label` cost nothing.
+    There is a label for every score. Those equal to `loss_param.ignore_label` cost nothing,
+    and with `loss_param.signed_labels` nor does 0.
     """
 
     param_blocks = ("hinge_loss_param", "loss_param")
@@ -85,7 +88,11 @@ class HingeLossMultiLabel(Loss):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.layer_param.loss_param
-        self.options = (ignored_label(settings), _power(self))
+        self.options = (
+            ignored_label(settings),
+            0.0 if settings.signed_labels else nan,
+            _power(self),
+        )
         if settings.HasField("normalization") or settings.HasField("normalize"):
             logger.warning(
                 'Layer "%s": the normalization is ignored; a hinge loss divides by the batch size.',

@@ -80,6 +80,7 @@ class Standardise(OpsLayer):
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         require(self.eps >= 0, f"eps is {self.eps:g}; it cannot be negative")
         self.z = self.scratch_blob()
+        self.mixes_records = self.uses_batch_statistics
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape = bottom[0].shape

@@ -41,6 +41,7 @@ class Sequence(OpsLayer):
     """
 
     backward_reads = Reads.BOTTOM
+    mixes_records = True
     gates: int
     states: int
     """1 for h alone, 2 for h and a cell."""

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from minicaffe.layers.base import Blobs, OpsLayer, Reads
+from minicaffe.layers.base import Blobs, Fraction, OpsLayer, Reads
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import Formula, identity, multiply, sign
@@ -36,6 +36,7 @@ class Reduction(OpsLayer):
         self.averages: bool = settings.operation == Operation.MEAN
         self.coeff: float = settings.coeff / (max(self.width, 1) if self.averages else 1)
         top[0].reshape(*shape[: self.axis])
+        self.result = self.ops.zeros((1, 1))  # An in-place layer may overwrite the top.
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         y = top[0].value.reshape(self.rows, 1)
@@ -43,6 +44,14 @@ class Reduction(OpsLayer):
         self.ops.map(self.term, bottom[0].value.reshape(self.rows, self.width), sums=y)
         if self.coeff != 1:
             self.ops.map(multiply, y, self.coeff, out=y)
+        if self.axis == 0:
+            self.ops.copy(y, self.result)
+
+    def top_fractions(self) -> list[Fraction]:
+        if self.axis:
+            return []
+        value = self.on_host(self.result).item()
+        return [(value * self.width, self.width) if self.averages else (value, None)]
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
