@@ -7,6 +7,7 @@ import numpy as np
 from minicaffe.blob import Blob
 from minicaffe.layers.base import Role
 from minicaffe.net import Net
+from minicaffe.net.definition import state_hint
 from minicaffe.net.step import Step
 
 _DIVERGED = "Training has most likely diverged: lower base_lr, or set clip_gradients"
@@ -23,7 +24,8 @@ def missing_loss(net: Net) -> str:
             f'If layer "{meant[-1].name}" ({meant[-1].type}) is the loss, give it loss_weight: 1'
         )
     where = f"{net.context.source}: the" if net.context.source else "The"
-    return f"{where} net has no loss, so there is nothing to minimise. {advice}."
+    rules = state_hint(net.definition)
+    return f"{where} net has no loss, so there is nothing to minimise{rules}. {advice}."
 
 
 def first_fault(blob: Blob) -> str | None:
