@@ -70,6 +70,7 @@ CONVOLUTIONS = {
     "winograd3": (convolution.Winograd, 1, 20, 33, square(3, 1, 1)),
     "winograd3_groups": (convolution.Winograd, 2, 17, 18, square(3, 1, 0)),
     "winograd5": (convolution.Winograd, 1, 20, 17, square(5, 1, 2)),
+    "winograd5_picture": (convolution.Winograd, 1, 3, 32, square(5, 1, 2)),
     "depthwise": (convolution.Depthwise, 19, 1, 1, square(3, 1, 1)),
     "one_by_one": (convolution.OneByOne, 1, 20, 17, square(1, 1, 0)),
 }

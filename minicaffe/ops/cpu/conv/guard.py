@@ -2,17 +2,15 @@
 
 The transforms mix all the inputs of a tile, so an output's error follows the largest of those and
 not the largest in its own window. While a band is read, each pixel's peak (its largest magnitude
-in any channel) is noted. From the peaks the band gets two marks:
+in any channel) is noted. The peaks show two cases, which most passes never meet:
 
-- *uneven*: some window is far weaker than its neighbours, or a neighbour is not finite. The band
-  is then done again by the direct method.
-- *empty*: some window is all zeros and its neighbours are not. Its outputs are then set to exactly
+- A window is *empty*, all zeros, and its neighbours are not. Its outputs are then set to exactly
   the bias, since noise in place of a 0 would open the ReLU that follows.
-
-Most passes mark nothing, and the commands that mend are skipped.
+- A band is *uneven*: some window is far weaker than its neighbours, or a neighbour is not finite.
+  The band is then marked, and done again by the direct method.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import inf
@@ -20,12 +18,11 @@ from math import inf
 from minicaffe.ops.array import DType, Shape
 from minicaffe.ops.cpu.conv.winograd_matrices import TILE
 from minicaffe.ops.cpu.jit.code import Code
-from minicaffe.ops.cpu.jit.kernel import Kernel, Plan, Words
-from minicaffe.ops.cpu.jit.partition import ceil_div, round_up, share, threads_for
+from minicaffe.ops.cpu.jit.kernel import Argument, Kernel, Plan, Words
+from minicaffe.ops.cpu.jit.partition import ceil_div, round_up
 from minicaffe.ops.cpu.jit.simd import (
     N,
     Pointer,
-    Real,
     Value,
     Variable,
     Vector,
@@ -48,12 +45,11 @@ _HUGE = 1e30  # The transforms could overflow on larger inputs.
 
 @dataclass
 class Sizes(Words[N]):
-    """Marks are [uneven, empty][group][image · band]."""
+    """Marks are [group][image · band]."""
 
     groups: N
     bands: N  # of one group
     down: N  # bands of one image
-    filters: N
     height: N  # of the input
     width: N
     pad: N
@@ -61,50 +57,43 @@ class Sizes(Words[N]):
     out_width: N
     ratio: N  # how much weaker than its neighbours a window may be
     span: N  # of a row of peaks with its padding and margins
-    band_step: N  # between the peaks of one band and of the next
-    parts: N  # for `_clear`
+    band_step: N  # between what is noted for one band and for the next
 
 
 def _largest(values: Iterable[Vector]) -> Vector:
     return reduce(maximum, values)
 
 
-def _first_output(p: Sizes[Value], group: Value, band: Value, channels: Value | int) -> Value:
-    plane = (band // p.down * p.groups + group) * channels
-    return (plane * p.out_height + band % p.down * TILE) * p.out_width
-
-
 class Peaks:
-    """The part inside Winograd's kernels. `windows` gets the peak of each output's window."""
+    """The part inside Winograd's kernels. An `index` counts the bands of the block in hand."""
 
-    def __init__(
-        self,
-        scratch: Pointer,
-        marks: Pointer,
-        windows: Pointer | None,
-        p: Sizes[Value],
-        kernel: int,
-    ) -> None:
-        self.marks, self.windows, self.p, self.kernel = marks, windows, p, kernel
-        self.padded, self.noted = scratch, scratch + (TILE + kernel - 1) * p.span
+    def __init__(self, scratch: Pointer, marks: Pointer, p: Sizes[Value], kernel: int) -> None:
+        self.marks, self.p, self.kernel, self.side = marks, p, kernel, TILE + kernel - 1
+        self.padded = scratch
+
+    def _noted(self, index: Value) -> tuple[Pointer, Pointer, Pointer]:
+        """A band's flag for empty windows, and the peaks of its windows and of its pixels."""
+        flag = self.padded + self.side * self.p.span + index * self.p.band_step
+        return flag, flag + 1, flag + 1 + TILE * self.p.out_width
 
     def note(self, index: Value, pixel: Value, channels: Sequence[Vector], is_first: Value) -> None:
-        """Take in a vector of pixels from some channels, for the block's `index`th band."""
-        peaks = self.noted + index * self.p.band_step + pixel
+        """Take in a vector of pixels from some channels."""
+        peaks = self._noted(index)[2] + pixel
         before = where(is_first, 0.0, peaks.load())
         peak = _largest(map(magnitude, (before, *channels)))
         peaks.store(0, minimum(peak, magnitude(splat(inf))).bits(context.real))
 
     def mark(self, index: Value, group: Value, band: Value) -> Value:
-        """Mark a band once all its channels are noted. Returns whether it is uneven."""
-        p, kernel, side = self.p, self.kernel, TILE + self.kernel - 1
+        """Judge a band once all its channels are noted. Returns whether it is uneven."""
+        p, kernel, side = self.p, self.kernel, self.side
+        has_empty, windows, pixels = self._noted(index)
         first_row = band % p.down * TILE
         top = first_row - p.pad
         self.padded.fill(side * p.span)
         for row in loop(maximum(-top, 0), minimum(p.height - top, side)):
-            peaks = self.noted + index * p.band_step + row * p.width
             for i, used in vectors(p.width):
-                self.padded.store(row * p.span + _MARGIN + p.pad + i, peaks.load(i, used), used)
+                peaks = pixels.load(row * p.width + i, used)
+                self.padded.store(row * p.span + _MARGIN + p.pad + i, peaks, used)
 
         uneven, empty = Variable(splat(0)), Variable(splat(0))
         for i in loop(0, p.out_width, context.lanes):
@@ -118,48 +107,26 @@ class Peaks:
                 count = where(first_row + r < p.out_height, p.out_width - i, 0)
                 is_weak = (own > 0) & (own * p.ratio < near) | (near > _HUGE)
                 uneven.set(where(first_lanes(count) & is_weak, 1.0, uneven.get()))
-                if self.windows is not None:
-                    empty.set(where(first_lanes(count) & (own == 0) & (near > 0), 1.0, empty.get()))
-                    at = _first_output(p, group, band, 1) + r * p.out_width + i
-                    self.windows.store(at, own, count)
-        found = [fold(each.get(), maximum) > 0 for each in (uneven, empty)]
-        for kind, is_marked in enumerate(found):
-            self.marks[(kind * p.groups + group) * p.bands + band] = is_marked
-        return found[0]
+                empty.set(where(first_lanes(count) & (own == 0) & (near > 0), 1.0, empty.get()))
+                windows.store(r * p.out_width + i, own, count)
+        has_empty[0] = fold(empty.get(), maximum)
+        self.marks[group * p.bands + band] = is_uneven = fold(uneven.get(), maximum) > 0
+        return is_uneven
+
+    def each_empty(self, index: Value, outputs: Value) -> Iterator[Value]:
+        """Those of a band's outputs whose windows are empty, if any lies beside one that is not."""
+        has_empty, windows, _ = self._noted(index)
+        with when(has_empty[0] > 0):
+            for output in loop(outputs):
+                with when(windows[output] == 0):
+                    yield output
 
 
-def _any_marked(task: Value, _: Pointer, marks: Pointer, flags: Pointer, p: Sizes[Value]) -> None:
-    count = p.groups * p.bands
-    for kind in range(2):
-        found = Variable(task * 0)
-        for i in loop(count):
-            found.set(found.get() | marks[kind * count + i])
-        flags[kind] = found.get()
-
-
-def _clear(
-    task: Value,
-    _: Pointer,
-    empty: Pointer,
-    windows: Pointer,
-    bias: Pointer | None,
-    y: Pointer,
-    low: Real,
-    p: Sizes[Value],
-) -> None:
-    for group in loop(p.groups):
-        for band in loop(*share(task, p.parts, p.bands)):
-            with when(empty[group * p.bands + band] != 0):
-                count = minimum(p.out_height - band % p.down * TILE, TILE) * p.out_width
-                peaks = windows + _first_output(p, group, band, 1)
-                first = y + _first_output(p, group, band, p.filters)
-                for k in loop(p.filters):
-                    out = first + k * p.out_height * p.out_width
-                    shift = 0.0 if bias is None else bias[group * p.filters + k]
-                    for i, used in vectors(count):
-                        old = out.load(i, used)
-                        exact = maximum(old * 0 + shift, low)  # A NaN weight still shows.
-                        out.store(i, where(peaks.load(i, used) == 0, exact, old), used)
+def _any_marked(task: Value, _: Pointer, marks: Pointer, flag: Pointer, p: Sizes[Value]) -> None:
+    found = Variable(task * 0)
+    for i in loop(p.groups * p.bands):
+        found.set(found.get() | marks[i])
+    flag[0] = found.get()
 
 
 class Guard:
@@ -170,34 +137,29 @@ class Guard:
     ) -> None:
         lanes, down, self._side = lanes_of(dtype), ceil_div(y[2], TILE), TILE + kernel - 1
         span = round_up(y[3], lanes) + kernel - 1 + 2 * _MARGIN
-        parts = threads_for(y[0] * y[1] * y[2] * y[3] / lanes)
+        band_step = 1 + TILE * y[3] + self._side * x[3] + lanes
         shapes = x[2], x[3], pad, y[2], y[3]
-        steps = span, self._side * x[3] + lanes
-        self.sizes = Sizes(groups, y[0] * down, down, y[1] // groups, *shapes, ratio, *steps, parts)
-        self._outputs = y[0] * groups * y[2] * y[3]
+        self.sizes = Sizes(groups, y[0] * down, down, *shapes, ratio, span, band_step)
         self._any_marked = Kernel(_any_marked, dtype, 1, self.sizes)
-        self._clear = Kernel(_clear, dtype, parts, self.sizes)
 
     def scratch(self, bands: int) -> int:
         """The elements that `Peaks` needs for blocks of so many bands."""
         return self._side * self.sizes.span + bands * self.sizes.band_step
 
-    def _marks(self, code: Code) -> tuple[View, View]:
-        count = self.sizes.groups * self.sizes.bands
-        both = code.flags(2 * count + 2)
-        return both[2:].reshape(2, count), both[:2]
+    def _run(self, code: Code, winograd: Plan, *arguments: Argument) -> tuple[View, View]:
+        """Returns the marks, and a flag that says whether there are any."""
+        marks, flag = code.flags(self.sizes.groups * self.sizes.bands), code.flags(1)
+        winograd(code, *arguments, marks)
+        self._any_marked(code, marks, flag)
+        return marks, flag
 
     def convolution(self, winograd: Plan, direct: Plan) -> Plan:
-        """Both take a forward plan's arguments and then the marks. `winograd` fills `windows`."""
+        """Both take a forward plan's arguments and then the marks."""
 
-        def plan(code: Code, x: View, w: View, bias: View | None, y: View, low: float) -> None:
-            (marks, flags), windows = self._marks(code), code.temporary((self._outputs,))
-            winograd(code, x, w, bias, y, low, marks, windows)
-            self._any_marked(code, marks, flags)
-            with code.only_if(flags[1]):
-                self._clear(code, marks[1], windows, bias, y, low)
-            with code.only_if(flags[0]):
-                direct(code, x, w, bias, y, low, marks)
+        def plan(code: Code, *arguments: Argument) -> None:
+            marks, flag = self._run(code, winograd, *arguments)
+            with code.only_if(flag):
+                direct(code, *arguments, marks)
 
         return plan
 
@@ -205,10 +167,8 @@ class Guard:
         """`winograd` leaves the uneven bands out of its sum, and `direct` adds them."""
 
         def plan(code: Code, x: View, dy: View, dw: View, accumulate: bool) -> None:
-            marks, flags = self._marks(code)
-            winograd(code, x, dy, dw, accumulate, marks)
-            self._any_marked(code, marks, flags)
-            with code.only_if(flags[0]):
+            marks, flag = self._run(code, winograd, x, dy, dw, accumulate)
+            with code.only_if(flag):
                 direct(code, x, dy, dw, True, marks)
 
         return plan

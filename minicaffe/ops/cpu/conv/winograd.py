@@ -55,6 +55,7 @@ _FLIPPED_CHANNELS_AHEAD = 2  # the same, when a channel's weights lie far from t
 # How much weaker than its neighbours a window may be, which bounds how much larger its relative
 # error is. Gradients are uneven by nature, and a weight's is summed over all windows.
 _FORWARD_RATIO, _DATA_GRAD_RATIO, _WEIGHT_GRAD_RATIO = 64, 1024, 4096
+_PICTURE_CHANNELS, _PICTURE_RATIO = 4, 256  # In a picture, a pixel of 1 may lie beside one of 255.
 
 
 @dataclass
@@ -160,13 +161,14 @@ class _Bands:
         matrix: Matrix,
         bias: Pointer | None,
         low: Real,
+        peaks: Peaks,
         group: Value,
         bands: tuple[Value, Value],
         vector: Int,
         width: Value,
     ) -> None:
         side, lanes = self.side, context.lanes
-        for _, channel, planes, top, tiles in self._each(group, bands, vector, width):
+        for band, channel, planes, top, tiles in self._each(group, bands, vector, width):
             room = side.channels - channel
             shift = splat(0) if bias is None else bias.load(group * side.channels + channel, room)
             for tile in loop(self.p.across):
@@ -177,6 +179,9 @@ class _Bands:
                 target = self.staged + tile * TILE * lanes, self.staged_steps
                 transform(matrix, *source, *target, partial(_shifted, shift, low))
             count = minimum(side.height - top, TILE) * side.width
+            for output in peaks.each_empty(band - bands[0], count):
+                cell = self.staged + self.cells[output]
+                cell.store(0, _shifted(shift, low, cell.load() * 0))  # A NaN weight still shows.
             for i in loop(0, count, lanes):
                 columns = [self.staged.load(self.cells[i + j]) for j in range(lanes)]
                 store_columns(columns, planes + top * side.width + i, self.pixels, room, count - i)
@@ -230,7 +235,6 @@ def _convolve(
     y_array: Pointer,
     low: Real,
     marks: Pointer,
-    windows: Pointer,
     guarded: Sizes[Value],
     p: _Plan[Value],
     x_side: _Side[Value],
@@ -264,7 +268,7 @@ def _convolve(
                 steps = len(g) * work.point_step, work.point_step
                 transform(g, raw, (kernel * lanes, lanes), out, steps)
 
-    peaks = Peaks(scratch + p.peaks_at, marks, windows, guarded, kernel)
+    peaks = Peaks(scratch + p.peaks_at, marks, guarded, kernel)
     for work in _each_panel(task, scratch, x, y, peaks, kernel):
         with when(work.is_first):
             transform_weights(work)
@@ -276,7 +280,7 @@ def _convolve(
                     terms = ((c, weights + c * width * lanes) for c in loop(channels))
                     sums = multiply([left + r * row for r in range(tile_rows())], width, terms)
                     store_tile(sums, y.tiles + point * y.side.point_step + tile * width * lanes)
-        y.write(a.T, bias, low, *work[:4])
+        y.write(a.T, bias, low, peaks, *work[:4])
 
 
 def _weight_grad(
@@ -319,7 +323,7 @@ def _weight_grad(
                     sizes = channels * taps, filters - first, count * taps - t
                     store_columns(columns, out + t, *sizes, add)
 
-    peaks = Peaks(scratch + p.peaks_at, marks, None, guarded, kernel)
+    peaks = Peaks(scratch + p.peaks_at, marks, guarded, kernel)
     for work in _each_panel(task, scratch, x, dy, peaks, kernel):
         dy.read(a, None, *work[:4])
         for width in each_width(work.width):
@@ -420,7 +424,8 @@ class Winograd:
         return _Planned(whole, parts[2], guard, direct)
 
     def forward(self) -> Forward:
-        sizes = self.x, self.y, self.pad, _BLOCK_TILES, _FORWARD_RATIO
+        ratio = _PICTURE_RATIO if self.x[1] <= _PICTURE_CHANNELS else _FORWARD_RATIO
+        sizes = self.x, self.y, self.pad, _BLOCK_TILES, ratio
         kernel, _, guard, direct = self._kernel(_convolve, *sizes, flipped=False)
         return guard.convolution(kernel, direct.forward())
 
