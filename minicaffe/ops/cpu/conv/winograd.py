@@ -53,9 +53,9 @@ _CHANNELS_AHEAD = 12  # how far weights are prefetched
 _FLIPPED_CHANNELS_AHEAD = 2  # the same, when a channel's weights lie far from the next one's
 
 # How much weaker than its neighbours a window may be, which bounds how much larger its relative
-# error is. Gradients are uneven by nature, and a weight's is summed over all windows.
-_FORWARD_RATIO, _DATA_GRAD_RATIO, _WEIGHT_GRAD_RATIO = 64, 1024, 4096
-_PICTURE_CHANNELS, _PICTURE_RATIO = 4, 256  # In a picture, a pixel of 1 may lie beside one of 255.
+# error is. Pixels of 1 and 255 may be neighbours, gradients are uneven by nature, and a weight's
+# gradient is summed over all windows.
+_FORWARD_RATIO, _DATA_GRAD_RATIO, _WEIGHT_GRAD_RATIO = 512, 1024, 4096
 
 
 @dataclass
@@ -424,8 +424,7 @@ class Winograd:
         return _Planned(whole, parts[2], guard, direct)
 
     def forward(self) -> Forward:
-        ratio = _PICTURE_RATIO if self.x[1] <= _PICTURE_CHANNELS else _FORWARD_RATIO
-        sizes = self.x, self.y, self.pad, _BLOCK_TILES, ratio
+        sizes = self.x, self.y, self.pad, _BLOCK_TILES, _FORWARD_RATIO
         kernel, _, guard, direct = self._kernel(_convolve, *sizes, flipped=False)
         return guard.convolution(kernel, direct.forward())
 

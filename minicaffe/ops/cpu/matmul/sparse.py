@@ -1,6 +1,8 @@
 """The product as sums of rows of its right factor, for a left factor that is mostly zero."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
 from math import inf
 
 from minicaffe.ops.array import DType, Shape
@@ -44,9 +46,15 @@ class _Rows(Words[N]):
     parts: N
 
 
-def _note_largest(largest: Variable, row: Pointer, count: Value) -> None:
+def _note_largest(largest: Variable, rows: list[Pointer], count: Value) -> None:
     for j, used in vectors(count):
-        largest.set(maximum(largest.get(), magnitude(row.load(j, used))))
+        largest.set(reduce(maximum, [magnitude(row.load(j, used)) for row in rows], largest.get()))
+
+
+def _in_groups(numbers: Pointer, count: Value) -> Iterator[tuple[list[Value], Value]]:
+    """A few numbers at a time, and how many are left. The last is repeated to fill its group."""
+    for at in loop(0, count, _TOGETHER):
+        yield [numbers[minimum(at + r, count - 1)] for r in range(_TOGETHER)], count - at
 
 
 def _add_rows(
@@ -67,19 +75,27 @@ def _add_rows(
         was_added[k] = 0
     adds_zeros = Variable(task < 0)
 
+    def listed(is_wanted: Callable[[Value], Value]) -> Value:
+        """Put the numbers of some rows of b in `numbers`, and return their count."""
+        count = Variable(task * 0)
+        for k in loop(p.k):
+            numbers[count.get()] = k
+            count.set(count.get() + is_wanted(k))
+        return count.get()
+
+    def is_due(factors: Pointer, k: Value) -> Value:
+        return (factors[k * p.a_column] == 0) == adds_zeros.get()
+
     def one_round() -> Value:
         largest = Variable(magnitude(splat(0)))
         for i in loop(p.m):
-            factors, found = a + i * p.a_row, Variable(task * 0)
-            for k in loop(p.k):
-                numbers[found.get()] = k
-                found.set(found.get() + ((factors[k * p.a_column] == 0) == adds_zeros.get()))
+            factors = a + i * p.a_row
+            found = listed(partial(is_due, factors))
             for start in loop(left, right, _RUN):
                 count, out = minimum(right - start, _RUN), c + i * p.c_row + start
                 with when((p.accumulate == 0) & ~adds_zeros.get()):
                     out.fill(count)
-                for at in loop(0, found.get(), _TOGETHER):
-                    picks = [numbers[minimum(at + r, found.get() - 1)] for r in range(_TOGETHER)]
+                for picks, remaining in _in_groups(numbers, found):
                     scales = [factors[k * p.a_column] for k in picks]
                     for k in picks:
                         was_added[k] = 1
@@ -87,12 +103,12 @@ def _add_rows(
                         total = out.load(j, used)
                         for r, (k, scale) in enumerate(zip(picks, scales, strict=True)):
                             more = fma(scale, b.load(k * p.b_row + start + j, used), total)
-                            total = where(at + r < found.get(), more, total)
+                            total = where(remaining > r, more, total) if r else more
                         out.store(j, total, used)
-                _note_largest(largest, out, count)
-        for k in loop(p.k):
-            with when(was_added[k] == 0):
-                _note_largest(largest, b + k * p.b_row + left, right - left)
+                _note_largest(largest, [out], count)
+        unseen = listed(lambda k: was_added[k] == 0)
+        for picks, _ in _in_groups(numbers, unseen):
+            _note_largest(largest, [b + k * p.b_row + left for k in picks], right - left)
         is_finite = fold(largest.get(), maximum) < fold(magnitude(splat(inf)), maximum)
         adds_zeros.set(~adds_zeros.get() & ~is_finite)
         return adds_zeros.get()
