@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from minicaffe.data.classes import Labels
 from minicaffe.errors import NetError
 from minicaffe.files import PathLike
 from minicaffe.inference import results
 from minicaffe.inference.preprocessing import Preprocessing
-from minicaffe.inference.results import Labels, Prediction
+from minicaffe.inference.results import Prediction
 from minicaffe.inference.runner import Runner, check_count
 from minicaffe.inference.samples import Inputs, Samples
 from minicaffe.net.model import Model

@@ -1,25 +1,19 @@
 """Reading a net's output as classes, labels or boxes."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
 import numpy as np
 
-from minicaffe.data import voc
-from minicaffe.data.lists import numbered_lines
-from minicaffe.errors import DataError, NetError, NumericError, format_shape
-from minicaffe.files import PathLike
+from minicaffe.data.classes import Labels, names_for
+from minicaffe.errors import NetError, NumericError, format_shape
 from minicaffe.inference.samples import Sample
 from minicaffe.net.roles import is_multi_label_loss
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
 
 Kind = Literal["classes", "labels", "boxes"]
-Labels = PathLike | Sequence[str] | None
-"""Class names, a file with one on each line, or "voc" for those of PASCAL VOC."""
 
 _BEST_CLASSES = 5
 _PROBABILITIES = ("Sigmoid", "Softmax", "DetectionOutput")
@@ -137,24 +131,8 @@ class Reader:
 
     def _class_names(self, count: int) -> list[str]:
         if len(self._names) != count:
-            self._names = _read_names(self._labels, count, background=self._kind == "boxes")
+            self._names = names_for(self._labels, count, background=self._kind == "boxes")
         return self._names
-
-
-def _read_names(labels: Labels, count: int, background: bool) -> list[str]:
-    if labels is None:
-        return list(map(str, range(count)))
-    if not isinstance(labels, str | os.PathLike):
-        names, where = list(labels), "`labels`"
-    elif labels == "voc":
-        first = ["background"] if count == len(voc.CLASSES) + 1 else []
-        names, where = [*first, *voc.CLASSES], '"voc"'
-    else:
-        names, where = [line for _, line in numbered_lines(labels, "labels file")], f'"{labels}"'
-    if len(names) != count:
-        counted = ", the background included" if background else ""
-        raise DataError(f"{where} names {len(names)} classes, and the net has {count}{counted}")
-    return names
 
 
 def _number(value: np.floating) -> float:

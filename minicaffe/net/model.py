@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from minicaffe.data.classes import Labels, read_names
 from minicaffe.files import PathLike
 from minicaffe.layers.base import TEST, Context
+from minicaffe.net import run_folder
 from minicaffe.net import weights as stored
 from minicaffe.net.definition import read_definition, set_state
 from minicaffe.net.net import Net
@@ -25,6 +27,20 @@ class Model:
     stages: Sequence[str] = ()
     then: NetSource | None = None
     """A second net, whose inputs are blobs of the first."""
+    labels: Labels = None
+    """The names of the classes."""
+
+    def in_folder(self, net: str) -> "Model":
+        """If the source is a run's folder, its file `net` with its weights and class names."""
+        if not (self.path and self.path.is_dir()):
+            return self
+        labels = self.path / run_folder.LABELS
+        return replace(
+            self,
+            source=self.path / net,
+            weights=self.weights or self.path / run_folder.WEIGHTS,
+            labels=self.labels or (labels if labels.exists() else None),
+        )
 
     @property
     def path(self) -> Path | None:
@@ -48,7 +64,10 @@ class Model:
     def definition(self) -> pb.NetParameter:
         """A new NetParameter in the state chosen, with the second net joined on."""
         first = self._read(self.source)
-        return first if self.then is None else joined(first, self._read(self.then))
+        whole = first if self.then is None else joined(first, self._read(self.then))
+        if self.labels:
+            whole.class_name[:] = read_names(self.labels)
+        return whole
 
     def build(self, definition: pb.NetParameter | None = None, *, quiet: bool = False) -> Net:
         """The net with its weights. `definition` is an edited one, to build in place of its own.

@@ -49,6 +49,7 @@ class Net(PycaffeNames):
         params: the learned blobs of each layer that has any.
         layers, steps: the layers, alone and with their wiring.
         inputs, outputs: the names of the Input layers' tops, and of the blobs nothing reads.
+        class_names: the name of each class, or none if they are not known.
         learnables: each parameter once, with its multipliers.
         losses: the step's index, the blob and the declared weight of each weighted top.
         untrained: the indices of the steps whose blobs are still at their fillers.
@@ -72,6 +73,7 @@ class Net(PycaffeNames):
         context = context or Context()
         context = replace(context, source=source_path(network_file) or context.source)
         self.name: str = definition.name
+        self.class_names = list(definition.class_name)
         self.phase: int = definition.state.phase
         self.definition, self.context = definition, context
         self.passes = Passes(context.device, fused)

@@ -51,7 +51,7 @@ def _leading_to(specs: list[pb.LayerParameter], blobs: Sequence[str]) -> list[pb
 
 
 def _with_layers(definition: pb.NetParameter, specs: list[pb.LayerParameter]) -> pb.NetParameter:
-    result = pb.NetParameter(name=definition.name, layer=specs)
+    result = pb.NetParameter(name=definition.name, class_name=definition.class_name, layer=specs)
     for spec in result.layer:
         for field in ("include", "exclude"):
             spec.ClearField(field)
