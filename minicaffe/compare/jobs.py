@@ -13,8 +13,10 @@ from minicaffe.compare import recorder, seeding
 from minicaffe.compare.runners import Job, Recording
 from minicaffe.errors import DataError, NetError, format_shape, suggest
 from minicaffe.layers.base import TRAIN, Context
+from minicaffe.layers.data.data import Data
 from minicaffe.net import Net
 from minicaffe.net.definition import read_definition, set_state
+from minicaffe.net.step import Step
 from minicaffe.ops import Shape
 from minicaffe.random import Random
 from minicaffe.schema import NetSource, is_solver, pb, read_net, source_path, to_text
@@ -111,8 +113,10 @@ def make_job(
         (step.name, step.type, [b.name for b in step.bottom], [b.name for b in step.top])
         for step in net.steps
     ]
+    job["decoded"] = [step.top[0].name for step in net.steps if _decodes(step)]
     if model.solver:
-        job["kinks"] = sorted({b.name for s in net.steps if s.type in _KINKED for b in s.bottom})
+        kinked = {b.name for s in net.steps if s.type in _KINKED for b in s.bottom}
+        job["kinks"] = sorted(kinked.union(job["decoded"]))
         return {**job, "solver": to_text(model.solver), "steps": steps}
     reused = {step.top[index] for step in net.steps for index in step.in_place}
     job["trace"] = {
@@ -126,6 +130,11 @@ def make_job(
         job["net"] = f"{text}\nforce_backward: true\n"
         job["diffs"] = {n: seeding.drawn(f"{n} diff", seed, "normal", 0, 1) for n in net.outputs}
     return job
+
+
+def _decodes(step: Step) -> bool:
+    encoded = isinstance(step.layer, Data) and step.layer.encoded
+    return encoded or step.type in ("ImageData", "WindowData")
 
 
 def _input_name(net: Net, name: str | None) -> str:

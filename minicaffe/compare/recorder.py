@@ -16,6 +16,7 @@ that the model's data paths start from. WEIGHTS says where the weights files are
 #   state  the layers whose blobs a forward pass may change
 #   trace  {direction: {layer: blob}}, to sample blobs that are then overwritten in place
 #   kinks  the blobs that a solver's job records, because gradients jump with their values
+#          or because they hold decoded images
 # A recipe is an array, or {"draw": method of RandomState, "args": [...], "seed": n}, with a
 # "shape" if the blob is to be reshaped. Results are named (kind, blob or layer, index, step).
 

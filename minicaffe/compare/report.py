@@ -10,6 +10,9 @@ from minicaffe.compare import recorder
 from minicaffe.compare.measure import TOLERANCE, Row, measure, measure_all
 from minicaffe.compare.runners import Job, MinicaffeRunner, Name, Recording
 
+# Two decoders' pixels differ by more than the first, and other images or crops by more than this.
+_ROUNDING, _OTHER_IMAGES = 1e-6, 0.2
+
 
 @dataclass
 class Difference:
@@ -29,6 +32,8 @@ class Report:
     first: Difference | None
     unaligned: float | None
     """If the effect of kinks was taken out of the rows, the worst relative error before that."""
+    decoding: Difference | None = None
+    """The decoded images, if they differ slightly and nothing differs before them."""
 
     @property
     def worst(self) -> Row:
@@ -63,7 +68,23 @@ def compare(job: Job, recording: Recording, tolerance: float = TOLERANCE) -> Rep
         direction = "backward" if row.name.kind in ("diff", "param_diff") else "forward"
         index = _first_in_place(job, recording, tolerance, direction, index)
     layer, kind = (None, None) if index is None else layers[index][:2]
-    return Report(rows, tolerance, Difference(row, layer, kind), unaligned)
+    first = Difference(row, layer, kind)
+    return Report(rows, tolerance, first, unaligned, _decoding(job, recording, row))
+
+
+def _decoding(job: Job, recording: Recording, first: Row) -> Difference | None:
+    """A solver's table has no blobs, so its images are read again, up to the step that differs."""
+    decoded = job.get("decoded", [])
+    rows = [first] if first.name.kind == "blob" and first.name.name in decoded else []
+    if decoded and first.name.step:
+        again = MinicaffeRunner().results({**job, "kinks": decoded, "steps": first.name.step})
+        rows = [
+            measure(n, x, recording[n]) for n, x in again if n.kind == "kink" and n in recording
+        ]
+    row = next((row for row in rows if row.relative > _ROUNDING), None)
+    if row is None or row.relative > _OTHER_IMAGES:
+        return None
+    return Difference(row, *job["layers"][_makers(job)["blob", row.name.name]][:2])
 
 
 def _without_kinks(

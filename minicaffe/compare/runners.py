@@ -53,6 +53,8 @@ class Job(TypedDict, total=False):
     state: list[str]
     trace: dict[str, dict[str, str]]
     kinks: list[str]
+    decoded: list[str]
+    """The blobs that hold images which a data layer decoded."""
     layers: list[tuple[str, str, list[str], list[str]]]
     """Each one's name, type, bottoms and tops."""
 

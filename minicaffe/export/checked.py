@@ -234,10 +234,16 @@ def write_onnx(
     outputs: Sequence[str] = (),
     dynamic: bool = True,
     replace: bool = True,
+    metadata: Mapping[str, str] | None = None,
 ) -> "onnx.ModelProto":
-    """Write what `to_onnx` returns to a file, which appears whole or not at all."""
+    """Write what `to_onnx` returns to a file, which appears whole or not at all.
+
+    `metadata` goes into the model's `metadata_props`.
+    """
     check_name(path, ONNX)
     model = to_onnx(net, inputs, outputs=outputs, dynamic=dynamic)
+    for key, value in (metadata or {}).items():
+        model.metadata_props.add(key=key, value=value)
     with files.atomic_path(path, replace=replace) as temporary:
         temporary.write_bytes(model.SerializeToString())
     return model

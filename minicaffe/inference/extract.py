@@ -16,6 +16,7 @@ from minicaffe.layers.base import TEST, Role
 from minicaffe.layers.data.hdf5_data import HDF5Data
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import role_of
+from minicaffe.net import run_folder
 from minicaffe.net.model import Model
 from minicaffe.net.rewrite import inference_part, input_names, serve_in_order
 from minicaffe.net.roles import reads_data
@@ -88,6 +89,7 @@ class Extraction:
         self._blobs = [blobs] if isinstance(blobs, str) else list(dict.fromkeys(blobs))
         if not self._blobs:
             raise NetError("--blobs needs the name of a blob")
+        model = model.in_folder(run_folder.DEPLOY)
         if inputs is None:
             _refuse_preprocessing(preprocessing)
             self.count, self._batches, read = _from_data_layers(model, self._blobs, batch_size)

@@ -53,6 +53,7 @@ class Preprocessor:
 
     Attributes:
         channels: how many the net takes.
+        rgb: whether red comes first.
         size: the height and width that it gets, or () for each image's own.
     """
 
@@ -67,7 +68,7 @@ class Preprocessor:
             raise DataError(f"--std is {options.std}; give numbers other than 0, such as 58,57,57")
         self._mean, self._gain = transform.mean, transform.scale / std
         self._resize = resize_like_pillow if options.antialias else resize
-        self._rgb = options.channels == "rgb"
+        self.rgb = options.channels == "rgb"
         self._crop: Shape = (transform.crop,) * 2 if transform.crop else ()
 
         listed = source.image_data_param
@@ -89,13 +90,22 @@ class Preprocessor:
         """(1, C, H, W) from what `read_image` gives."""
         if self._resized:
             pixels = self._resize(pixels, *self._resized)
-        if self._rgb:
+        if self.rgb:
             pixels = pixels[..., ::-1]
         return self._apply(pixels.transpose(2, 0, 1)[None], self.size)
 
     def arrays(self, batch: np.ndarray) -> np.ndarray:
         """Arrays are in the net's layout already, so they are never resized or reordered."""
         return self._apply(batch, self._crop if batch.ndim == 4 else ())
+
+    def undo(self, planes: np.ndarray) -> np.ndarray:
+        """Pixels of 0 to 255, from (C, H, W) in the input's units and order of channels."""
+        mean, gain = self._mean, self._gain.reshape(-1, 1, 1)
+        if mean.shape[1:] != planes.shape[1:]:
+            mean = mean.mean(axis=(1, 2), keepdims=True)
+        if len(planes) == 1:
+            mean, gain = mean.mean(axis=0), gain.mean(axis=0)
+        return planes / gain + mean
 
     def _apply(self, batch: np.ndarray, size: Shape) -> np.ndarray:
         """In NumPy, since a few pictures would not repay compiling `Transform.apply`."""

@@ -1,31 +1,27 @@
-"""Reading a net's output as classes, labels or boxes."""
+"""Reading a net's output as classes, labels, values or boxes."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from math import inf
-from typing import Literal
+from pathlib import Path
 
 import numpy as np
 
-from minicaffe.data.classes import Labels, names_for
-from minicaffe.errors import NetError, NumericError, format_shape
+from minicaffe.inference.kinds import Kind, Output
 from minicaffe.inference.samples import Sample
-from minicaffe.net.roles import is_multi_label_loss
 from minicaffe.ops import Shape
-from minicaffe.schema import pb
-
-Kind = Literal["classes", "labels", "boxes"]
 
 _BEST_CLASSES = 5
-_PROBABILITIES = ("Sigmoid", "Softmax", "DetectionOutput")
 
 
 @dataclass(frozen=True)
 class Result:
-    """A class that the net finds in a sample."""
+    """A class that the net finds in a sample, or one of a regressor's values."""
 
     index: int
     label: str
     score: float
+    """In a mask, the class's share of the pixels."""
     box: tuple[float, ...] | None = None
     """Left, top, right and bottom: in an image's pixels, or for an array as the net gives them."""
 
@@ -37,102 +33,86 @@ class Prediction:
     input: str
     results: list[Result]
     kind: Kind
-    """The best of rival "classes", or all the "labels" or "boxes" above a threshold."""
+    """The best of rival "classes", all the "labels" or "boxes" above a threshold, the classes in
+    a "mask", a regressor's "values", or an "image"."""
+    values: list[Result] = field(default_factory=list)
+    """For "values", each number in order. If the net may be a classifier instead, `results` has
+    the five largest."""
+    size: Shape = ()
+    """The height and width of a mask or an image."""
+    output: Path | None = None
+    """The picture that was written."""
 
 
-def only_output(part: pb.NetParameter) -> str:
-    """The only output, or else the only one that holds boxes or probabilities."""
-    unread: dict[str, str] = {}
-    for spec in part.layer:
-        for name in spec.bottom:
-            unread.pop(name, None)
-        unread.update(dict.fromkeys(spec.top if spec.bottom else (), spec.type))
-    for kinds in (set(unread.values()), {"DetectionOutput"}, {"Softmax"}):
-        if len(chosen := [name for name, kind in unread.items() if kind in kinds]) == 1:
-            return chosen[0]
-    raise NetError(f"the net's outputs are {list(unread)}; choose a blob with --blob")
+Readings = Iterator[tuple[Prediction, np.ndarray | None]]
+"""Each sample's prediction, and the pixels of its mask or image."""
 
 
-def gives_boxes(writer: pb.LayerParameter) -> bool:
-    return writer.type == "DetectionOutput"
-
-
-def kind_of(
-    writer: pb.LayerParameter,
-    readers: list[pb.LayerParameter],
-    shape: Shape,
-    multi_label: bool | None,
-) -> Kind:
-    """What a blob holds, from the layer that writes it and those that read it in training."""
-    if gives_boxes(writer):
-        return "boxes"
-    if multi_label is None:
-        trained_so = any(is_multi_label_loss(spec, shape) for spec in readers)
-        multi_label = trained_so or writer.type == "Sigmoid"
-    return "labels" if multi_label else "classes"
+def probabilities(scores: np.ndarray, link: str | None) -> np.ndarray:
+    """Apply an `Output.link` to scores whose first axis is the classes."""
+    if link == "Sigmoid":
+        return np.exp(-np.logaddexp(0, -scores))
+    if link == "Softmax":
+        raised = np.exp(scores - scores.max(axis=0))
+        return raised / raised.sum(axis=0)
+    return scores
 
 
 class Reader:
-    """Turns the blob that `writer` writes into each sample's prediction."""
+    """Turns an output into each sample's prediction. A `kind` of None is as in `Output.kind`."""
 
     def __init__(
         self,
-        blob: str,
-        writer: pb.LayerParameter,
-        kind: Kind,
-        labels: Labels,
+        output: Output,
+        kind: Kind | None,
+        names: list[str],
         top: int | None,
         threshold: float | None,
     ) -> None:
-        self._blob, self._writer, self._kind, self._labels = blob, writer, kind, labels
-        self._names: list[str] = []
-        if kind == "classes":
+        self._output, self._kind, self._names = output, kind, names
+        usual = output.threshold
+        if kind in ("classes", None):
             top, usual = top or _BEST_CLASSES, -inf
-        else:
-            usual = 0.5 if writer.type in _PROBABILITIES else 0.0
         self._top, self._threshold = top, usual if threshold is None else threshold
 
-    def read(self, batch: list[Sample], values: np.ndarray) -> list[Prediction]:
-        if not np.isfinite(values).all():
-            raise NumericError(
-                f'blob "{self._blob}" is NaN or infinite in the batch that starts with '
-                f'"{batch[0].name}"; check the weights and the preprocessing'
-            )
-        if self._kind == "boxes":
-            rows = values.reshape(-1, 7)  # sample, class, score, and the corners
-            found = [self._boxes(rows[rows[:, 0] == i], s.size) for i, s in enumerate(batch)]
-        elif values[0].size == max(values.shape[1:], default=1):
-            found = [self._classes(row.ravel()) for row in values]
-        else:
-            raise NetError(
-                f'blob "{self._blob}" is {format_shape(values.shape)}, not a score for each class; '
-                "choose another with --blob, or save it with minicaffe extract"
-            )
-        return [Prediction(s.name, r, self._kind) for s, r in zip(batch, found, strict=True)]
+    def read(self, batch: list[Sample], blob: np.ndarray) -> Readings:
+        for index, sample in enumerate(batch):
+            if self._kind == "boxes":
+                rows = blob.reshape(-1, 7)  # sample, class, score, and the corners
+                boxes = self._boxes(rows[rows[:, 0] == index], sample.size)
+                yield Prediction(sample.name, boxes, "boxes"), None
+            else:
+                yield self._row(sample.name, blob[index].ravel()), None
 
-    def _classes(self, scores: np.ndarray) -> list[Result]:
-        names = self._class_names(len(scores))
-        return [Result(i, names[i], _number(scores[i])) for i in self._best(scores)]
+    def _row(self, name: str, row: np.ndarray) -> Prediction:
+        if self._kind in ("values", None):
+            values = [self._result(index, value) for index, value in enumerate(row)]
+            best = [] if self._kind else [values[index] for index in self._best(row)]
+            return Prediction(name, best, "values", values)
+        scores = probabilities(row, self._output.link)
+        return Prediction(
+            name, [self._result(i, scores[i]) for i in self._best(scores)], self._kind
+        )
 
     def _boxes(self, rows: np.ndarray, size: Shape) -> list[Result]:
-        settings = self._writer.detection_output_param
-        names = self._class_names(settings.num_classes)
-        height, width = size if size and settings.normalized_bbox else (1, 1)
+        normalized = self._output.writer.detection_output_param.normalized_bbox
+        height, width = size if size and normalized else (1, 1)
         rows = rows[rows[:, 1] >= 0]
         found = []
         for _, index, score, *box in rows[self._best(rows[:, 2])]:
             corners = [_number(x * n) for x, n in zip(box, (width, height) * 2, strict=True)]
-            found.append(Result(int(index), names[int(index)], _number(score), tuple(corners)))
+            found.append(self._result(int(index), score, tuple(corners)))
         return found
+
+    def _result(
+        self, index: int, score: np.floating, box: tuple[float, ...] | None = None
+    ) -> Result:
+        name = self._names[index] if index < len(self._names) else str(index)
+        return Result(index, name, _number(score), box)
 
     def _best(self, scores: np.ndarray) -> list[int]:
         best = (-scores).argsort(kind="stable")[: self._top]
         return best[scores[best] > self._threshold].tolist()
-
-    def _class_names(self, count: int) -> list[str]:
-        if len(self._names) != count:
-            self._names = names_for(self._labels, count, background=self._kind == "boxes")
-        return self._names
 
 
 def _number(value: np.floating) -> float:

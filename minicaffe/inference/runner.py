@@ -1,6 +1,6 @@
 """Running a trained net over samples, a batch at a time, each sample once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, groupby, islice
 
 import numpy as np
@@ -34,23 +34,28 @@ class Runner:
         shapes = {name: (samples.batch_size, *x.shape) for name, x in first.arrays.items()}
         self.net = model.build_trained(with_inputs(part, shapes, blobs))
 
-    def run(self, by_row: bool = True) -> Iterator[tuple[list[Sample], Arrays]]:
+    def restart(self, samples: Samples, batch_size: int | None) -> None:
+        """Run these samples in place of those that the net was built for."""
+        self._stream, self._batch_size = chain(samples), batch_size or self._batch_size
+
+    def run(
+        self, by_row: bool = True, pad: Callable[[Arrays], Arrays] = dict
+    ) -> Iterator[tuple[list[Sample], Arrays]]:
         """Each batch of samples and its blobs, whose arrays last until the next batch.
 
-        With `by_row` a blob must have a row for each sample.
+        With `by_row` a blob must have a row for each sample. `pad` changes each batch's inputs.
         """
         for _, alike in groupby(self._stream, _kind):
             while batch := list(islice(alike, self._batch_size)):
-                rows = self._forward(batch, by_row)
+                rows = self._forward(batch, pad(stacked([s.arrays for s in batch])), by_row)
                 if by_row:
                     yield batch, rows_of(self.net, self._blobs, rows, len(batch))
                 else:
                     yield batch, {name: self.net.blobs[name].read() for name in self._blobs}
 
-    def _forward(self, batch: list[Sample], by_row: bool) -> int:
+    def _forward(self, batch: list[Sample], inputs: Arrays, by_row: bool) -> int:
         """Run the net, and return the batch size that it ran with."""
         net, rows = self.net, len(batch)
-        inputs = stacked([sample.arrays for sample in batch])
         fits = probes.accepts(net, {name: x.shape for name, x in inputs.items()})
         if not fits or (by_row and any(net.blobs[b].shape[:1] != (rows,) for b in self._blobs)):
             # The definition spells its batch size out, as a Reshape can, so samples are repeated.

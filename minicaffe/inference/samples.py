@@ -51,6 +51,7 @@ class Samples:
         count: the number of samples.
         batch_size: the batch size that the definition states, or 1.
         files: the files named as inputs, and those of arrays that their lists name.
+        images: the image file of each sample that has one, in order.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class Samples:
         self._preprocessor = Preprocessor(options, layer, shape, source.parent if source else None)
         self._has_size = bool(self._preprocessor.size) or options.size is not None
         self.files = [path for path in given if not isinstance(path, np.ndarray)]
+        self.images: list[str] = []
         counts, self._streams = zip(*map(self._open, given), strict=True)
         self.count: int = sum(counts)
 
@@ -95,6 +97,7 @@ class Samples:
         kind = None if suffix in _IMAGES else array_file_kind(path)
         if kind == "npy" or suffix == ".npy":
             return self._array(ArrayFile(name, "array"), name)
+        self.images += [] if kind else [name]
         return self._table(path) if kind else (1, map(self._image, [name]))
 
     def _folder(self, path: Path) -> tuple[int, Iterator[Sample]]:
@@ -102,12 +105,14 @@ class Samples:
             found = [p for p in sorted(path.iterdir()) if p.suffix.lower() in _IMAGES]
         if not (found := [p for p in found if not p.name.startswith(".")]):
             raise DataError(f'The folder "{path}" holds no images.')
+        self.images += map(str, found)
         return len(found), (self._image(str(image)) for image in found)
 
     def _list(self, path: Path) -> tuple[int, Iterator[Sample]]:
         listed = read_image_list(path, self._root)
         if Path(listed.names[0]).suffix.lower() in _TABLES:
             return self._table(path)
+        self.images += map(listed.path, range(len(listed)))
         labels = listed.labels[:, 0] if listed.labels.shape[1] == 1 else listed.labels
 
         def images() -> Iterator[Sample]:

@@ -14,6 +14,8 @@ from minicaffe.schema import blob_to_array, pb
 
 logger = logging.getLogger(__name__)
 
+PREPROCESSING_BLOCKS = ("transform_param", "image_data_param")
+
 
 @dataclass
 class Learnable:
@@ -57,8 +59,13 @@ def _check_count(kind: str, found: int, allowed: tuple[int, int | None]) -> None
 def _report_ignored(layer: Layer, spec: pb.LayerParameter) -> None:
     """Caffe ignores another type's block, and the model was trained that way; so do we."""
     if isinstance(layer, OpsLayer):
+        known = [*layer.param_blocks]
+        if spec.type == "InnerProduct":  # which tells `predict` that the head is multi-label
+            known.append("threshold_param")
+        if spec.type == "Input" and layer.context.dry:  # `predict` applies these
+            known += PREPROCESSING_BLOCKS
         for field, _ in spec.ListFields():
-            if field.name.endswith("_param") and field.name not in layer.param_blocks:
+            if field.name.endswith("_param") and field.name not in known:
                 logger.warning(
                     'Layer "%s": %s does not apply to %s and is ignored, as in Caffe.',
                     *(spec.name, field.name, spec.type),

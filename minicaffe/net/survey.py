@@ -38,6 +38,8 @@ class Row:
     """Twice the multiply-adds of its matrix products, for the whole batch."""
     memory: int | None = None
     """The bytes of its own tops and parameters."""
+    weights_rms: list[float] | None = None
+    """The root mean square of each of its blobs in the weights files, if they hold it."""
 
 
 @dataclass

@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from minicaffe.layers.pointwise import Pointwise
+from minicaffe.net import run_folder
+from minicaffe.net.build import PREPROCESSING_BLOCKS
+from minicaffe.net.model import Model
 from minicaffe.net.net import Net
 from minicaffe.net.step import Step
 
@@ -17,6 +20,16 @@ class Timing(NamedTuple):
     steps: list[Step]
     forward: float
     backward: float
+
+
+def net_to_time(model: Model) -> Net:
+    """A run's folder stands for its deploy net. No input is read, so none is preprocessed."""
+    model = model.in_folder(run_folder.DEPLOY)
+    definition = model.definition()
+    for spec in definition.layer:
+        for block in PREPROCESSING_BLOCKS if spec.type == "Input" else ():
+            spec.ClearField(block)
+    return model.build(definition)
 
 
 def _groups(steps: list[Step]) -> list[range]:

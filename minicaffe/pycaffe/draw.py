@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 DIRECTIONS = ("TB", "BT", "LR", "RL")
 Shapes = Mapping[tuple[str, str], tuple[int, ...]]
 """The shapes of tops, by layer name and blob name."""
+Edge = tuple[int, str, int | None]
+"""A writer, a blob and a reader. The reader of a net's output is None."""
 
 _COLOURS = {
     ("Data", "Input"): "#e3e3e3",
@@ -83,11 +86,8 @@ def _phases(layer: pb.LayerParameter) -> list[int]:
     return [phase for phase in both if pb.NetStateRule(phase=phase) not in list(layer.exclude)]
 
 
-def _edges(
-    layers: dict[int, pb.LayerParameter], phases: list[int]
-) -> list[tuple[int, str, int | None]]:
-    """Each (writer, blob, reader). The reader of a net's output is None."""
-    edges: list[tuple[int, str, int | None]] = []
+def _edges(layers: dict[int, pb.LayerParameter], phases: list[int]) -> list[Edge]:
+    edges: list[Edge] = []
     for phase in phases:
         writers: dict[str, list[int]] = {}
         unread: dict[str, None] = {}
@@ -104,6 +104,20 @@ def _edges(
     return list(dict.fromkeys(edges))
 
 
+def _boxes(layers: dict[int, pb.LayerParameter], edges: list[Edge]) -> dict[int, int]:
+    """For each in-place layer that alone reads what one layer wrote, its chain's first layer."""
+    boxes: dict[int, int] = {}
+    readers = Counter((writer, blob) for writer, blob, _ in edges)
+    writers = Counter(reader for _, _, reader in edges)
+    for writer, blob, reader in sorted(edges, key=lambda edge: edge[0]):
+        if reader is not None and readers[writer, blob] == writers[reader] == 1:
+            before, layer = layers[writer], layers[reader]
+            in_place = [*before.top] == [*layer.bottom] == [*layer.top]
+            if in_place and before.bottom and _phases(before) == _phases(layer):
+                boxes[reader] = boxes.get(writer, writer)
+    return boxes
+
+
 def to_dot(
     caffe_net: NetSource,
     rankdir: str = "LR",
@@ -111,10 +125,12 @@ def to_dot(
     display_lrm: bool = False,
     label_edges: bool = True,
     shapes: Shapes | None = None,
+    merge: bool = False,
 ) -> str:
     """The graph of a NetParameter, prototxt or path in the DOT language.
 
-    Layers are boxes and blobs are arrows. A `phase` of None draws the layers of both.
+    Layers are boxes and blobs are arrows. A `phase` of None draws the layers of both. With
+    `merge`, a chain of in-place layers is a line in the box before it.
     """
     if rankdir not in DIRECTIONS:
         raise ValueError(f"rankdir must be one of {DIRECTIONS}, not {rankdir!r}")
@@ -127,15 +143,25 @@ def to_dot(
         'node [shape=box, style="filled,rounded", fontname=Helvetica, fontsize=11, height=0.3]',
         'edge [fontname=Helvetica, fontsize=9, color="#555555", arrowsize=0.7]',
     ]
+    edges = _edges(layers, phases)
+    merged = _boxes(layers, edges) if merge else {}
+    chains: dict[int, list[str]] = {}
+    for index, first in merged.items():
+        chains.setdefault(first, []).append(f"+ {layers[index].type}")
     for index, layer in layers.items():
-        text = [layer.name, *_details(layer, display_lrm)]
+        if index in merged:
+            continue
+        text = [layer.name, *_details(layer, display_lrm), " ".join(chains.get(index, ()))]
         if phase is None and len(_phases(layer)) == 1:
             text.append(f"{pb.Phase.Name(_phases(layer)[0])} only")
         fills = [colour for endings, colour in _COLOURS.items() if layer.type.endswith(endings)]
         fill = (*fills, _OTHER_COLOUR)[0]
         lines.append(f'layer{index} [label={_quoted(*text)}, fillcolor="{fill}"]')
     outputs: dict[str, str] = {}
-    for writer, blob, reader in _edges(layers, phases):
+    for writer, blob, reader in edges:
+        if reader in merged:
+            continue
+        writer = merged.get(writer, writer)
         source = layers[writer]
         shape = (shapes or {}).get((source.name, blob))
         text = ["" if blob == source.name or blob in source.bottom or reader is None else blob]

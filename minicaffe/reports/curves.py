@@ -5,6 +5,8 @@ import io
 import math
 import os
 import re
+import statistics
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,11 +21,18 @@ if TYPE_CHECKING:
 
 _FORMATS = ("png", "svg", "pdf", "csv")
 _MOST_NAMED = 12  # curves in one legend
-_PANELS = ("Loss", "Other outputs", "Learning rate")
+_LOSS, _SCORE, _OTHER, _RATE = _PANELS = ("Loss", "Score", "Other outputs", "Learning rate")
+_SCORES = re.compile(r"acc|top.?\d|(?<![a-z])m?ap(?![a-z])", re.IGNORECASE)
+_DASHES = ("-", "--", "-.", ":")
+_STEEP = 5  # A largest value this many times the median squeezes the rest of a linear plot.
 
 
 def plot(logs: Sequence[files.PathLike], outputs: Sequence[files.PathLike]) -> list[Run]:
-    """Read logs, oldest first, and write their runs in the format that each output's name says."""
+    """Read logs, oldest first, and write their runs in the format that each output's name says.
+
+    A folder stands for the *.log files in it.
+    """
+    logs = [log for given in logs for log in _logs_at(given)]
     formats = {output: Path(output).suffix[1:].lower() for output in outputs}
     for output, kind in formats.items():
         if kind not in _FORMATS:
@@ -36,6 +45,15 @@ def plot(logs: Sequence[files.PathLike], outputs: Sequence[files.PathLike]) -> l
         with files.atomic_path(output) as temporary:
             temporary.write_bytes(content)
     return runs
+
+
+def _logs_at(path: files.PathLike) -> Sequence[files.PathLike]:
+    """The file itself, or a folder's logs, oldest first."""
+    if not (folder := Path(path)).is_dir():
+        return [path]
+    if not (logs := sorted(folder.glob("*.log"), key=lambda log: (log.stat().st_mtime, log))):
+        raise FileError(f'The folder "{folder}" holds no .log file; name the log itself.')
+    return logs
 
 
 def _cell(text: str) -> str:
@@ -59,7 +77,9 @@ def to_csv(runs: list[Run]) -> str:
 
 
 def _panel(run: Run, curve: Curve) -> str:
-    return _PANELS[0 if curve in run.losses else 2 if curve == RATE else 1]
+    if curve in run.losses or curve == RATE:
+        return _RATE if curve == RATE else _LOSS
+    return _SCORE if _SCORES.search(curve.name) else _OTHER
 
 
 def _shown(run: Run) -> list[Curve]:
@@ -78,13 +98,13 @@ def _picture(runs: list[Run], kind: str) -> bytes:
         for curve in _shown(run):
             panels[_panel(run, curve)].append((run, curve))
     panels = {title: curves for title, curves in panels.items() if curves}
-    heights = [1.5 if title == _PANELS[2] else 2.8 for title in panels]
-    content, colours = io.BytesIO(), dict[object, str]()
+    heights = [1.5 if title == _RATE else 2.8 for title in panels]
+    content, colours = io.BytesIO(), {run.name: f"C{i}" for i, run in enumerate(runs)}
     with matplotlib.rc_context({"text.parse_math": True, "text.usetex": False}):
         figure = Figure(figsize=(9, sum(heights) + 0.6), dpi=130, layout="constrained")
         grid = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)
         for axes, (title, curves) in zip(grid[:, 0], panels.items(), strict=True):
-            _draw_panel(axes, title, curves, colours, name_runs=len(runs) > 1)
+            _draw_panel(axes, title, curves, colours)
         grid[-1, 0].set_xlabel("Iteration")
         grid[-1, 0].xaxis.get_major_locator().set_params(integer=True)
         figure.savefig(content, format=kind)
@@ -95,21 +115,28 @@ def _draw_panel(
     axes: "Axes",
     title: str,
     curves: list[tuple[Run, Curve]],
-    colours: dict[object, str],
-    name_runs: bool,
+    colours: dict[str, str],
 ) -> None:
+    """A run has one colour. Its training curves are faint, and those of one side differ in dashes.
+
+    A lone run with more curves than there are dashes gives each a colour instead.
+    """
     lines, labels, finite = [], [], []
-    for run, curve in curves:
+    name_runs, drawn = len(colours) > 1, Counter[tuple[str, bool]]()
+    crowded = not name_runs and len(curves) > len(_DASHES) + 1
+    for index, (run, curve) in enumerate(curves):
         points = sorted(run.curves[curve].items())
         tested = curve.side.startswith("test")
         dots = len(points) < (60 if tested else 3)
         style = {
             "marker": "o" if dots else None,
             "markersize": 3,
-            "linewidth": 1.6 if tested else 1,
+            "linewidth": 1.8 if tested else 1,
+            "alpha": 1 if tested or title == _RATE else 0.55,
+            "linestyle": _DASHES[0 if crowded else drawn[run.name, tested] % len(_DASHES)],
         }
-        # A run's rate has the colour of its loss.
-        colour = colours.setdefault((run.name, curve.side and curve), f"C{len(colours)}")
+        drawn[run.name, tested] += 1
+        colour = f"C{index}" if crowded else colours[run.name]
         (line,) = axes.plot(*zip(*points, strict=True), color=colour, **style)
         label = "train loss" if curve == LOSS else run.label(curve)
         if name_runs:
@@ -121,11 +148,11 @@ def _draw_panel(
         lines.append(line)
         labels.append(label)
         finite += [value for _, value in points if math.isfinite(value)]
-    if title != _PANELS[1] and finite and 0 < 30 * min(finite) < max(finite):
-        axes.set_yscale("log")
+    if title in (_LOSS, _RATE):
+        _choose_scale(axes, finite)
     axes.set_ylabel(title)
     axes.grid(alpha=0.3)
-    if title != _PANELS[2] or name_runs:
+    if title != _RATE or name_runs:
         more = f"{_MOST_NAMED} of {len(lines)} curves" if len(lines) > _MOST_NAMED else None
         place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
         legend = axes.legend(
@@ -133,3 +160,16 @@ def _draw_panel(
         )
         for text in legend.get_texts():
             text.set_parse_math(False)
+
+
+def _choose_scale(axes: "Axes", values: list[float]) -> None:
+    """Logarithmic if the values span much, or a few large ones would flatten the rest."""
+    positive = [value for value in values if value > 0]
+    if not positive or min(values) < 0:
+        return
+    if max(positive) > min(_STEEP * statistics.median(positive), 30 * min(positive)):
+        if len(positive) == len(values):
+            axes.set_yscale("log")
+        else:  # A hinge loss can reach 0.
+            axes.set_yscale("symlog", linthresh=min(positive))
+            axes.set_ylim(bottom=0)

@@ -26,10 +26,12 @@ def draw_model(
     stages: Sequence[str] = (),
     rankdir: str = "TB",
     display_lrm: bool = False,
+    merge: bool = False,
 ) -> None:
     """Write the format that `output`'s extension names. `model` and `shapes` are as in `summary`.
 
-    Every layer is drawn, unless a phase, level or stage is chosen.
+    Every layer is drawn, unless a phase, level or stage is chosen. With `merge`, in-place layers
+    share the box of the layer before them.
     """
     definition, source = find_net(model, phase, level, stages)
     check_not_input(output, [source_path(model), source])
@@ -51,4 +53,5 @@ def draw_model(
         for blob, shape in row.tops.items()
         if shape is not None and not row.guessed and names[row.name] == 1
     }
-    draw.write(draw.to_dot(definition, rankdir, phase, display_lrm, shapes=known), output)
+    dot = draw.to_dot(definition, rankdir, phase, display_lrm, shapes=known, merge=merge)
+    draw.write(dot, output)

@@ -3,11 +3,16 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from minicaffe.files import PathLike
 from minicaffe.layers.base import TEST, TRAIN
+from minicaffe.net import run_folder
 from minicaffe.net.definition import read_definition, set_state
+from minicaffe.net.model import Model
 from minicaffe.net.survey import Summary, survey
 from minicaffe.ops import Shape
-from minicaffe.schema import NetSource, is_solver, pb, source_path
+from minicaffe.schema import NetSource, is_solver, pb, read_weights, source_path
 from minicaffe.solver.load import net_definition, net_sources, read_settings
 
 Shapes = Mapping[str, Sequence[int]] | Sequence[int] | None
@@ -18,6 +23,7 @@ def summary(
     model: NetSource,
     shapes: Shapes = None,
     *,
+    weights: PathLike | Sequence[PathLike] = (),
     phase: int | None = None,
     level: int | None = None,
     stages: Sequence[str] = (),
@@ -26,11 +32,22 @@ def summary(
     Python layer is run.
 
     Args:
-        model: a prototxt file, its text, a NetParameter, or a solver's file.
+        model: a prototxt file, its text, a NetParameter, a solver's file, or a run's folder.
         shapes: those of tops of Input, data or Python layers, by name; or just the first one's.
+        weights: files whose values to measure, in each layer of the same name.
         phase: by default TRAIN for a solver, or a net with layers for that phase alone.
     """
-    return survey(*find_net(model, phase, level, stages), by_name(shapes))
+    found = survey(*find_net(model, phase, level, stages), by_name(shapes))
+    for path in Model(model, weights).weight_files:
+        stored = {layer.name: layer.blobs for layer in read_weights(path) if layer.blobs}
+        for row in found.layers:
+            if row.name in stored:
+                row.weights_rms = [_rms(blob.data) for blob in stored[row.name]]
+    return found
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.linalg.norm(values.ravel()) / max(values.size, 1) ** 0.5)
 
 
 def by_name(shapes: Shapes) -> dict[str, Shape]:
@@ -49,6 +66,7 @@ def find_net(
     A solver stands for its training net, or in the TEST phase for its first test net, in the state
     that it gives them. `level` then overrides the solver's, and `stages` add to its.
     """
+    model = Model(model).in_folder(run_folder.DEPLOY).source
     path = source_path(model)
     if path and is_solver(path):
         param = read_settings(path)

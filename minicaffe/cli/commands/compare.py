@@ -12,6 +12,7 @@ Examples:
 
 import argparse
 import json
+import logging
 import math
 import shlex
 import sys
@@ -35,6 +36,19 @@ _KINDS = {
     "update": "update",
     "loss": "loss",
 }
+
+
+class _Once(logging.Filter):
+    """Drops repeated messages, since a comparison builds the same net several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._seen
+        self._seen.add(record.getMessage())
+        return is_new
 
 
 def _tolerance(text: str) -> float:
@@ -83,6 +97,8 @@ def run(args: argparse.Namespace) -> int:
         seed=args.seed,
         tolerance=args.tolerance,
     )
+    for handler in logging.getLogger("minicaffe").handlers:
+        handler.addFilter(_Once())
     with redirect_stdout(sys.stderr):  # Python layers import caffe, and may print.
         install_as_caffe()
         subject = read_model(flags.model_path(args), args.weights)
@@ -148,6 +164,14 @@ def _show(report: "Report") -> None:
             else "First to differ:"
         )
         say(f"{lead} {subject(first.row)}.")
+        if images := report.decoding:
+            say(
+                f'The difference starts in image decoding: the images of layer "{images.layer}" '
+                f"({images.type}) differ by {images.row.relative:.1e} before any layer computes. "
+                "Builds of libjpeg decode a JPEG differently. To compare the layers, give both "
+                "sides the same pixels: list PNG copies of the images, or make a database with "
+                "minicaffe convert images, without --encoded, and read it with a Data layer."
+            )
     else:
         say(f"All {len(table)} arrays match Caffe within {report.tolerance:g}.")
         worst = report.worst
@@ -176,5 +200,6 @@ def _as_json(report: "Report") -> dict[str, object]:
         "aligned_at_kinks": report.unaligned is not None,
         "first_difference": first
         and {"layer": first.layer, "type": first.type, **entry(first.row)},
+        "starts_in_image_decoding": report.decoding is not None,
         "rows": [entry(row) for row in report.rows],
     }

@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "which way the net runs; default TB, from top to bottom"
     parser.add_argument("--rankdir", type=str.upper, choices=directions, default="TB", help=text)
     flags.add_switch(parser, "display-lrm", "show each layer's lr_mult")
+    flags.add_switch(parser, "merge", "put in-place layers, such as ReLU, in the box before them")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -38,5 +39,6 @@ def run(args: argparse.Namespace) -> None:
         stages=args.stage,
         rankdir=args.rankdir,
         display_lrm=args.display_lrm,
+        merge=args.merge,
     )
     say(f"Wrote {picture}")

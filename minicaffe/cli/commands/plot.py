@@ -16,7 +16,8 @@ from minicaffe.errors import FileError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", nargs="+", metavar="LOG", help="training logs, oldest first")
+    text = "training logs, oldest first, or folders of them"
+    parser.add_argument("logs", nargs="+", metavar="LOG", help=text)
     text = "a .png, .svg, .pdf or .csv file; may be repeated"
     parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help=text)
     flags.add_switch(parser, "csv", "print the CSV")

@@ -1,8 +1,9 @@
-"""Run a trained net on images or arrays, and print classes, labels or boxes.
+"""Run a trained net on images or arrays, and print or draw what it finds.
 
 Examples:
     minicaffe predict deploy.prototxt -weights model.caffemodel --mean 104,117,123 cat.jpg
-    minicaffe predict ssd.prototxt -weights ssd.caffemodel --labels voc --json photos/
+    minicaffe predict ssd.prototxt -weights ssd.caffemodel --labels voc photos/ -o boxes/
+    minicaffe predict run/ cat.jpg --json
 """
 
 import argparse
@@ -19,9 +20,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_model_flags(parser, phase=None)
     flags.add_then_flag(parser)
     flags.add_sample_flags(parser)
-    text = "the scores or boxes; default: the net's output"
+    text = "the blob to read; default: the net's output"
     parser.add_argument("--blob", metavar="NAME", help=text)
-    text = 'a file with a class name on each line, or "voc" for those of PASCAL VOC'
+    text = 'a file with a class name on each line, or "voc" for PASCAL VOC; default: the net\'s'
     parser.add_argument("--labels", metavar="FILE", help=text)
     text = "the most results for a sample; default: 5 classes, or all labels or boxes"
     parser.add_argument("--top", type=flags.positive, metavar="K", help=text)
@@ -29,6 +30,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_switch(parser, "multi-label", text, default=None)
     text = "list only scores above this; default: 0.5 for boxes and probabilities, 0 for margins"
     parser.add_argument("--threshold", type=float, help=text)
+    kinds = ("classes", "labels", "values", "boxes", "mask", "image")
+    text = "how to read the output; values lists it in order, as it is; default: as the net tells"
+    parser.add_argument("--kind", choices=kinds, help=text)
+    text = "draw the boxes, or write the mask or image: a picture's file, or a folder for several"
+    parser.add_argument("-o", "--output", metavar="PATH", help=text)
+    flags.add_switch(parser, "overwrite", "replace pictures that exist, other than the inputs")
     flags.add_switch(parser, "json", "print JSON instead of a table")
     flags.add_device_flags(parser)
 
@@ -48,7 +55,10 @@ def run(args: argparse.Namespace) -> None:
             top=args.top,
             threshold=args.threshold,
             multi_label=args.multi_label,
+            kind=args.kind,
             blob=args.blob,
+            output=args.output,
+            overwrite=args.overwrite,
             then=args.then,
             level=args.level,
             stages=args.stage,
@@ -57,10 +67,31 @@ def run(args: argparse.Namespace) -> None:
             progress=progress,
         )
     if args.json:
-        entries = [{"input": p.input, "results": list(map(_entry, p.results))} for p in predictions]
-        print(json.dumps(entries, indent=2))
-    else:
-        _print_table(predictions)
+        print(json.dumps(list(map(_as_json, predictions)), indent=2))
+        return
+    _print_table(predictions)
+    first = predictions[0]
+    if first.output:
+        count = len(predictions)
+        output.say(f"Wrote {first.output if count == 1 else f'{count} pictures in {args.output}'}")
+    elif first.kind in ("mask", "image"):
+        output.say(f"To write each picture's {first.kind}, add -o FOLDER.")
+    elif first.kind == "values" and first.results:
+        output.say("These are the outputs in order. If they are classes' scores, add --top 5.")
+
+
+def _as_json(prediction: "Prediction") -> dict[str, object]:
+    extras = {
+        "values": [value.score for value in prediction.values],
+        "size": prediction.size,
+        "output": prediction.output and str(prediction.output),
+    }
+    return {
+        "input": prediction.input,
+        "kind": prediction.kind,
+        "results": list(map(_entry, prediction.results)),
+        **{key: value for key, value in extras.items() if value},
+    }
 
 
 def _entry(result: "Result") -> dict[str, object]:
@@ -69,15 +100,23 @@ def _entry(result: "Result") -> dict[str, object]:
 
 
 def _print_table(predictions: "list[Prediction]") -> None:
-    figures = ["score"]
-    if predictions[0].kind == "boxes":
-        figures += ["left", "top", "right", "bottom"]
-    rows = []
+    kind = predictions[0].kind
+    if kind == "image":
+        sizes = [(prediction.input, *prediction.size) for prediction in predictions]
+        output.print_table(["input", "result's height", "width"], sizes)
+        return
+    header = {
+        "boxes": ["label", "score", "left", "top", "right", "bottom"],
+        "mask": ["label", "share"],
+        "values": ["output", "value"],
+    }.get(kind, ["label", "score"])
+    digits, rows = ".6g" if kind == "values" else ".4f", []
     for prediction in predictions:
-        for index, result in enumerate(prediction.results):
+        listed = prediction.values or prediction.results
+        for index, result in enumerate(listed):
             name = "" if index else prediction.input
             corners = [f"{x:.4g}" for x in result.box or ()]
-            rows.append([name, result.label, f"{result.score:.4f}", *corners])
-        if not prediction.results:
-            rows.append([prediction.input, "(none)", *[""] * len(figures)])
-    output.print_table(["input", "label", *figures], rows, "ll" + "r" * len(figures))
+            rows.append([name, result.label, f"{result.score:{digits}}", *corners])
+        if not listed:
+            rows.append([prediction.input, "(none)", *[""] * len(header[1:])])
+    output.print_table(["input", *header], rows, "ll" + "r" * len(header[1:]))

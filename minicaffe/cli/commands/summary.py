@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_survey_flags(
         parser, "TRAIN for a solver or a net with layers for it alone, else TEST"
     )
+    flags.add_weights_flag(parser)
     flags.add_switch(parser, "json", "print JSON, with memory in bytes")
 
 
@@ -32,7 +33,14 @@ def run(args: argparse.Namespace) -> None:
     from minicaffe.schema import pb
 
     path, phase = flags.model_path(args), flags.phase(args)
-    found = summary(path, dict(args.shape), phase=phase, level=args.level, stages=args.stage)
+    found = summary(
+        path,
+        dict(args.shape),
+        weights=args.weights,
+        phase=phase,
+        level=args.level,
+        stages=args.stage,
+    )
     phase_name = pb.Phase.Name(found.phase)
     if args.json:
         print(json.dumps(_as_json(found, phase_name), indent=2))
@@ -40,7 +48,12 @@ def run(args: argparse.Namespace) -> None:
     say(f"{found.name or path}: {len(found.layers)} layers in the {phase_name} phase\n")
     total = ["Total" if found.complete else "Total of those known", "", "", *_figures(found)]
     header = ["Layer", "Type", "Output", "Parameters", "FLOPs", "Memory"]
-    print_table(header, [*map(_cells, found.layers), total], "lllrrr")
+    rows = [*map(_cells, found.layers), total]
+    if args.weights:
+        header.append("RMS of each blob")
+        for cells, text in zip(rows, [*map(_weights, found.layers), ""], strict=True):
+            cells.append(text)
+    print_table(header, rows, "lllrrrl"[: len(header)])
     say("\nFLOPs: twice the multiply-adds in the matrix products of one batch, forward.")
     say("Memory: outputs and parameters in float32. Gradients take as much again.")
     _explain(found.doubts)
@@ -72,6 +85,12 @@ def _cells(row: "Row") -> list[str]:
     if row.parameter_shapes and row.parameters == 0:
         figures[0] = "shared"
     return [row.name, row.type, shown, *figures]
+
+
+def _weights(row: "Row") -> str:
+    if row.weights_rms is None:
+        return "not in the weights" if row.parameters else ""
+    return ", ".join(f"{value:.3g}" for value in row.weights_rms)
 
 
 def _figures(found: "Row | Summary") -> list[str]:

@@ -21,10 +21,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
-    from minicaffe.net.timing import time_layers
+    from minicaffe.net.timing import net_to_time, time_layers
 
     flags.use_device(args)
-    net = flags.model(args).build()
+    net = net_to_time(flags.model(args))
     with output.progress("Timing", args.iterations) as advance:
         timings = time_layers(net, args.iterations, advance)
 

@@ -20,6 +20,8 @@ class Data(ImageSource):
     param_blocks = ("data_param", "transform_param")
     settings: pb.DataParameter
     _database: Database | None = None
+    encoded = False
+    """Whether its records are image files, going by the first."""
 
     @property
     def record_count(self) -> int | None:
@@ -28,10 +30,8 @@ class Data(ImageSource):
     def open(self, tops: int) -> list[Shape]:
         self._database = Database(self.source())
         first = self._database.take(0, 1)
-        if (
-            not first.is_encoded(0)
-            and self._database.record_bytes * self.batch_size < _INLINE_BYTES
-        ):
+        self.encoded = first.is_encoded(0)
+        if not self.encoded and self._database.record_bytes * self.batch_size < _INLINE_BYTES:
             self.prefetch = 0
         self.seeds = (self.draw_seed(self.transform.draws),)
         image = first.image(0, self.transform.color)
