@@ -113,12 +113,12 @@ def make_job(
         (step.name, step.type, [b.name for b in step.bottom], [b.name for b in step.top])
         for step in net.steps
     ]
-    job["decoded"] = [step.top[0].name for step in net.steps if _decodes(step)]
+    reused = {step.top[index] for step in net.steps for index in step.in_place}
+    job["decoded"] = [s.top[0].name for s in net.steps if _decodes(s) and s.top[0] not in reused]
     if model.solver:
         kinked = {b.name for s in net.steps if s.type in _KINKED for b in s.bottom}
         job["kinks"] = sorted(kinked.union(job["decoded"]))
         return {**job, "solver": to_text(model.solver), "steps": steps}
-    reused = {step.top[index] for step in net.steps for index in step.in_place}
     job["trace"] = {
         "forward": {s.name: blob.name for s in net.steps for blob in s.top if blob in reused},
         "backward": {s.name: blob.name for s in net.steps for blob in s.bottom if blob in reused},

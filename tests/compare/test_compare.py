@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 from minicaffe.cli import main
 from minicaffe.compare import recorder
@@ -254,3 +256,30 @@ def test_an_abort_is_one_sentence_and_spares_other_jobs(real_caffe, tmp_path):
     assert isinstance(unknown, CaffeError) and str(unknown).endswith("Unknown layer type: ReLU6")
     assert recording[Name("blob", "b")].shape == (2, 5)
     assert 'no field named "x"' in str(unparsed) and "\n" not in str(unparsed)
+
+
+@pytest.mark.parametrize("subject", ["train.prototxt", "solver.prototxt"])
+@pytest.mark.parametrize("change", [1, 128])
+def test_a_slight_difference_in_the_images_is_put_down_to_decoding(command, subject, change):
+    source = """layer { name: "photos" type: "ImageData" top: "data" top: "label"
+        transform_param { scale: 0.01 } image_data_param { source: "list.txt" batch_size: 2 } }"""
+    layers = NET[NET.index("layer") :] + LOSS[LOSS.index("layer") :]
+    Path("train.prototxt").write_text(source + layers)
+    Path("list.txt").write_text("a.png 1\n")
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 6, 3), np.uint8)
+    Image.fromarray(pixels).save("a.png")
+    record(subject)
+    Image.fromarray(pixels ^ change).save("a.png")
+    status, text = command(f"{subject} --reference reference.npz")
+    assert status == 1
+    assert ('decoding: the images of layer "photos"' in text) == (change == 1)
+
+
+def test_each_warning_is_printed_once(command):
+    Net(NET[: NET.index('layer { name: "fc"')]).save("part.caffemodel")
+    record(
+        weights=["part.caffemodel"],
+        doctor=lambda net: net.after_forward(lambda _: net.blobs["b"].data.fill(0)),
+    )
+    _, text = command("net.prototxt -weights part.caffemodel --reference reference.npz")
+    assert text.count("at their fillers") == 1

@@ -67,3 +67,21 @@ def test_the_command_adds_shapes_and_writes_dot_without_graphviz(tmp_path, monke
     (tmp_path / "net.prototxt").write_text(NET.replace('"ReLU"', '"Unheard"'))
     assert main(["draw", "net.prototxt", "-o", "net.dot"]) == 0
     assert "Unheard" in (tmp_path / "net.dot").read_text()
+
+
+def test_merging_keeps_a_layer_apart_if_another_reads_the_blob_first(tmp_path):
+    wiring = [("TanH", "x", "a"), ("BatchNorm", "a", "a"), ("Scale", "a", "a"), ("Exp", "a", "b")]
+    layers = [
+        f'layer {{ name: "{kind}" type: "{kind}" bottom: "{bottom}" top: "{top}" }}'
+        for kind, bottom, top in [*wiring, ("ReLU", "a", "a")]
+    ]
+    net, dot = tmp_path / "net.prototxt", tmp_path / "net.dot"
+    net.write_text('input: "x" input_shape { dim: [1, 2] }' + "".join(layers))
+    assert main(["draw", str(net), "--merge", "-o", str(dot)]) == 0
+    assert "+ BatchNorm + Scale" in dot.read_text()
+    assert re.findall(r"layer(\d) -> layer(\d)", dot.read_text()) == [
+        ("0", "1"),
+        ("1", "4"),
+        ("1", "5"),
+    ]
+    assert "+" not in caffe.draw.to_dot(net)

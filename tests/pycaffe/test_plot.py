@@ -1,4 +1,5 @@
 import csv
+import os
 import subprocess
 from pathlib import Path
 
@@ -126,3 +127,32 @@ def test_refusals(words, message, capsys):
     Path("a.csv").write_bytes(b"\xff\x00 not a log")
     assert main(["plot", *words]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_folder_stands_for_its_logs_oldest_first(capsys):
+    assert main(["plot", ".", "--csv"]) == 1
+    assert "no .log file" in capsys.readouterr().err
+    for age, (name, at) in enumerate([("b.log", 0), ("a.log", 10)]):
+        Path(name).write_text(losses((at, 1)))
+        os.utime(name, (age, age))
+    assert main(["plot", ".", "--csv"]) == 0
+    assert capsys.readouterr().out.split()[1:] == ["b.log,0,1.0", "b.log,10,1.0"]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "scale"), [(20, 1, "log"), (20, 0, "symlog"), (3, 1, "linear")]
+)
+def test_colours_and_scales(first, last, scale, monkeypatch):
+    figures = []
+    figure = pytest.importorskip("matplotlib.figure").Figure
+    monkeypatch.setattr(figure, "savefig", lambda self, *_, **__: figures.append(self))
+    tested = ("Test net output #0: mAP = 0.8", "Test net output #1: accuracy = 0.9")
+    run = losses((0, first), (1, 2), (2, 1.5), (3, last))
+    Path("a.log").write_text(
+        2 * (run + log("Iteration 3, lr = 1", "Iteration 4, Testing net", *tested))
+    )
+    assert main(["plot", "a.log", "-o", "a.png"]) == 0
+    panels = figures[0].axes
+    colours = [[line.get_color() for line in axes.lines] for axes in panels]
+    assert colours == [["C0", "C1"], ["C0", "C0", "C1", "C1"], ["C0", "C1"]]
+    assert (panels[0].get_yscale(), panels[1].get_ylabel()) == (scale, "Score")
