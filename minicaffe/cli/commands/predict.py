@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
         count = len(predictions)
         output.say(f"Wrote {first.output if count == 1 else f'{count} pictures in {args.output}'}")
     elif first.kind in ("mask", "image"):
-        output.say(f"To write each picture's {first.kind}, add -o FOLDER.")
+        output.say(f"-o FOLDER writes each image file's {first.kind}; extract saves an array's.")
     elif first.kind == "values" and first.results:
         output.say("These are the outputs in order. If they are classes' scores, add --top 5.")
 
