@@ -40,6 +40,10 @@ if TYPE_CHECKING:
     from minicaffe.solver import SGDSolver as SGDSolver
     from minicaffe.solver import Solver as Solver
     from minicaffe.solver import get_solver as get_solver
+    from minicaffe.solver.evaluation import evaluate as evaluate
+    from minicaffe.solver.figures import Evaluation as Evaluation
+    from minicaffe.solver.runs import Trained as Trained
+    from minicaffe.solver.runs import train as train
     from minicaffe.system import get_num_threads as get_num_threads
     from minicaffe.system import set_num_threads as set_num_threads
 
@@ -70,6 +74,9 @@ _HOMES = {
         "Solver",
         "get_solver",
     ],
+    "solver.evaluation": ["evaluate"],
+    "solver.figures": ["Evaluation"],
+    "solver.runs": ["Trained", "train"],
     "system": ["get_num_threads", "set_num_threads"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

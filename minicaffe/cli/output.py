@@ -4,27 +4,16 @@ Names from users' files pass through here, so no text is read as markup or as te
 """
 
 import logging
-import math
 import os
 import sys
 import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
 
+from minicaffe.glog import Glog
 from minicaffe.progress import Progress
 from minicaffe.reports.text import plain
-
-if TYPE_CHECKING:
-    from minicaffe.solver.feeding import Records
-    from minicaffe.solver.metrics import Precision
-
-_SAMPLES = {
-    "TEST": "test samples",
-    "SYNTHETIC": "synthetic test samples",
-    "TRAINING": "training samples; --test-data scores unseen ones",
-}
 
 
 def say(text: object = "") -> None:
@@ -46,36 +35,18 @@ def print_table(
 ) -> None:
     """Print columns. `align` has "l" or "r" for each; by default all but the first go right."""
     cells = [[plain(cell).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*cells, strict=True)]
     sides = align or "l" + "r" * (len(header) - 1)
     for row in cells:
         line = []
         for cell, width, side in zip(row, widths, sides, strict=True):
-            gap = " " * (width - _width(cell))
+            gap = " " * (width - width_of(cell))
             line.append(cell + gap if side == "l" else gap + cell)
         print("  ".join(line).rstrip())
 
 
-def _width(text: str) -> int:
+def width_of(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
-
-
-def print_precision(found: "Precision", records: "Records") -> None:
-    """Print each class's average precision, and their mean."""
-    columns = found.positives, found.negatives, found.left_out, map(_figure, found.by_class)
-    rows = [(f"class {index}", *row) for index, row in enumerate(zip(*columns, strict=True))]
-    print_table(("class", "positives", "negatives", "left out", "AP"), rows)
-    notes = [f"{found.samples} {_SAMPLES[records.name]}"]
-    for kind, counts in (("positive", found.positives), ("negative", found.negatives)):
-        if empty := int((counts == 0).sum()):
-            notes.append(f"classes with no {kind} sample, left out: {empty}")
-    if (share := found.left_out.mean() / found.samples) > 0.5:
-        notes.append(f"{share:.0%} of the labels are left out; for -1/+1 labels, use signed_labels")
-    say(f"mAP = {_figure(found.mean)} ({'; '.join(notes)})")
-
-
-def _figure(value: float) -> str:
-    return "n/a" if math.isnan(value) else f"{value:.4f}"
 
 
 @contextmanager
@@ -92,7 +63,7 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
 
     bar = rich.Progress(
         rich.TextColumn("{task.description}", markup=False),
-        rich.BarColumn(bar_width=20),
+        rich.BarColumn(barwidth_of=20),
         rich.MofNCompleteColumn(),
         rich.TextColumn("{task.fields[note]}", markup=False),
         rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
@@ -127,17 +98,6 @@ def tracking(label: str) -> Iterator[Progress]:
             shown = done
 
         yield show
-
-
-class _Glog(logging.Formatter):
-    """The prefix that Caffe's log parsers expect."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        stamp = time.strftime("%m%d %H:%M:%S", time.localtime(record.created))
-        micros = int(record.created % 1 * 1e6)
-        where = f"{record.process:5d} {record.filename}:{record.lineno}"
-        prefix = f"{record.levelname[0]}{stamp}.{micros:06d} {where}] "
-        return "\n".join(prefix + line for line in plain(record.getMessage()).split("\n"))
 
 
 _hidden: set[str] = set()
@@ -179,7 +139,7 @@ def showing_log(level: int, folder: str | None = None) -> Iterator[None]:
     logger = logging.getLogger("minicaffe")
     before = logger.level, logger.propagate, logger.handlers
     for handler in handlers:
-        handler.setFormatter(_Glog())
+        handler.setFormatter(Glog())
     logger.setLevel(level)
     logger.propagate, logger.handlers = False, handlers
     try:

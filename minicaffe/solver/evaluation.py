@@ -1,47 +1,108 @@
 """Scoring a trained net on its test data, with the log lines of `caffe test`."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
+from math import nan
 
-from minicaffe.errors import NetError, NumericError
+from minicaffe.data.classes import Labels
+from minicaffe.data.examples import find_model
+from minicaffe.errors import DataError, FileError, FormatError, NetError, NumericError
 from minicaffe.files import PathLike
-from minicaffe.net import Net
+from minicaffe.net import Net, run_folder
 from minicaffe.net.model import Model
 from minicaffe.net.rewrite import feed_from
 from minicaffe.net.weights import require_trained
 from minicaffe.progress import Progress, unwatched
+from minicaffe.schema import NetSource, pb, source_path
 from minicaffe.solver import report, scoring
 from minicaffe.solver.diagnosis import diagnose
 from minicaffe.solver.epoch import Epoch
 from minicaffe.solver.feeding import Records, lacks_data, sample_tops
-from minicaffe.solver.metrics import Precision
+from minicaffe.solver.figures import Evaluation as Evaluation
+from minicaffe.solver.figures import Figure as Figure
+from minicaffe.solver.tally import Tally, add_labels
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Evaluation:
-    outputs: report.Outputs
-    """The mean of each output."""
-    loss: float
-    precision: Precision | None
-    """Only a multi-label net has one."""
-    records: Records
+def assess(
+    net: Net,
+    extent: Epoch | int,
+    progress: Progress = unwatched,
+    interrupted: Callable[[], bool] = lambda: False,
+) -> Evaluation:
+    """Every figure of a net, from one run over an epoch or so many batches. Nothing is logged."""
+    tally = Tally(net)
+    outputs, loss = scoring.score(
+        net, extent, watch=tally.add, progress=progress, interrupted=interrupted
+    )
+    loss = loss if net.losses else nan
+    return Evaluation(outputs, loss, tally.precision(), tally.confusion, net.class_names)
+
+
+def recount(
+    net: Net, found: Evaluation, batches: int, progress: Progress = unwatched
+) -> Evaluation:
+    """Make the classes' figures, which came from so many full batches, count each record once."""
+    if not (found.precision or found.confusion):
+        return found
+    epoch = Epoch(net)
+    if not epoch.records or epoch.records == batches * epoch.batches[0].size:
+        return found
+    tally = Tally(net)
+    stop = max(map(net.steps.index, tally.steps)) + 1  # A loss checks its scores and labels.
+    with closing(scoring.passes(net, epoch, stop, progress)) as passes:
+        for batch in passes:
+            tally.add(batch)
+    return replace(found, precision=tally.precision(), confusion=tally.confusion)
 
 
 def evaluate(
-    model: Model,
+    model: Model | NetSource,
     data: PathLike | None = None,
     iterations: int | None = None,
     progress: Progress = unwatched,
+    *,
+    weights: PathLike | Sequence[PathLike] = (),
+    labels: Labels = None,
 ) -> Evaluation:
-    """Score each record once, or as Caffe does average over `iterations` full batches, which
-    are 50 for data of unknown size.
+    """Score a net, or a run's folder, as `minicaffe test` does.
 
-    `data` is an .h5 or .npz file with an array for each top of the data or Input layers.
+    Each record counts once. With `iterations`, the outputs and the loss are instead means over so
+    many full batches, as in Caffe. Data of unknown size gets 50.
+
+    `data` is a file with an array for each top of the data or Input layers. A deploy net is scored
+    against its labels, if it has any.
     """
-    definition, records = model.definition(), Records.TEST
+    if not isinstance(model, Model):
+        model = Model(find_model(path) if (path := source_path(model)) else model)
+    model = replace(model, weights=weights or model.weights, labels=labels or model.labels)
+    model = model.in_folder(run_folder.NET)
+    if data and add_labels(labelled := model.definition()):
+        try:
+            found = _evaluate(model, labelled, data, iterations, progress)
+            if found.precision or (found.confusion and found.confusion.pairs):
+                return found
+            problem = "they are not classes of the net's last top"
+        except (DataError, FileError, FormatError, NetError) as error:
+            problem = str(error)
+        found = _evaluate(model, model.definition(), data, iterations, progress)
+        logger.warning("There is no accuracy or mAP, for want of labels: %s", problem)
+        return found
+    return _evaluate(model, model.definition(), data, iterations, progress)
+
+
+def _evaluate(
+    model: Model,
+    definition: pb.NetParameter,
+    data: PathLike | None,
+    iterations: int | None,
+    progress: Progress,
+) -> Evaluation:
+    records = Records.TEST
     if data:
         feed_from(definition, data, definition.state.phase)
     elif lacks_data(definition):
@@ -56,21 +117,17 @@ def evaluate(
         logger.info("Scoring each of %d records once.", extent.records)
     count = len(extent.batches) if isinstance(extent, Epoch) else extent
     logger.info("Running for %d iterations.", count)
-    loss = scoring.multi_label_loss(net)
-    kept = loss.bottom if loss and not iterations else ()
     try:
-        found = scoring.score(net, extent, keep=kept, progress=partial(_log_batch, net, progress))
+        found = assess(net, extent, partial(_log_batch, net, progress))
     except NumericError as error:
         cause = diagnose(net, trained=False, updated=False)
         raise NumericError(f"{str(error).rstrip('.')}. {cause}") from None
-    logger.info("Loss: %g", found.loss)
-    for line in report.output_lines(net, found.outputs):
-        logger.info("%s", line)
-    if iterations:  # Average precision counts each record once all the same.
-        precision = scoring.score_multi_label(net, iterations, progress)
-    else:
-        precision = scoring.precision_from(loss, found.rows) if loss else None
-    return Evaluation(found.outputs, found.loss, precision, records)
+    logger.info("Loss: %g", found.loss if net.losses else 0)
+    for log, line in report.output_lines(net, found.outputs, logger):
+        log.info("%s", line)
+    if iterations:
+        found = recount(net, found, iterations, progress)
+    return replace(found, records=records)
 
 
 def _log_batch(net: Net, progress: Progress, done: int, total: int) -> None:

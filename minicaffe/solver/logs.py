@@ -1,14 +1,16 @@
 """Reading the curves of training runs from logs, minicaffe's or Caffe's."""
 
 import logging
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from minicaffe import files
-from minicaffe.errors import FormatError
+from minicaffe.errors import FileError, FormatError
 
 logger = logging.getLogger(__name__)
 
@@ -63,13 +65,22 @@ class Run:
 def read_runs(paths: Iterable[str]) -> list[Run]:
     """The runs in some logs. A log that carries on from the one before it joins that run."""
     runs: list[Run] = []
-    for path in paths:
+    for path in (log for given in paths for log in _logs_in(given)):
         if not _read(path, runs):
             raise FormatError(
-                f'"{path}" has no line like "Iteration 100, loss = 0.5". The log goes to stderr '
-                "(save it with 2> train.log), and has such lines only if the solver sets display."
+                f'"{path}" has no line like "Iteration 100, loss = 0.5". Training writes its log '
+                "to <snapshot_prefix>.log, with such lines only if the solver sets display."
             )
     return [run for run in runs if run.curves]
+
+
+def _logs_in(path: str) -> list[str]:
+    """A file itself, or a folder's logs, oldest first."""
+    if not os.path.isdir(path):
+        return [path]
+    if not (logs := sorted(Path(path).glob("*.log"), key=os.path.getmtime)):
+        raise FileError(f'The folder "{path}" holds no .log file.')
+    return list(map(str, logs))
 
 
 def _read(path: str, runs: list[Run]) -> int:

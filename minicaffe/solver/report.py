@@ -1,7 +1,7 @@
 """Caffe's log lines, which other people's parsers read."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -13,26 +13,38 @@ progress_logger = logging.getLogger("minicaffe.solver.routine")
 """The lines that a progress bar stands in for."""
 
 Outputs = dict[str, np.ndarray]
+_FEW = 4
 
 
 def outputs(net: Net) -> Outputs:
     return {name: net.blobs[name].read().reshape(-1) for name in net.outputs}
 
 
-def output_lines(net: Net, values: Outputs) -> list[str]:
-    """A line for each element, such as "loss = 2 (* 0.5 = 1 loss)"."""
-    lines = []
+def output_lines(
+    net: Net, values: Outputs, log: logging.Logger
+) -> Iterator[tuple[logging.Logger, str]]:
+    """A line for each element, such as "loss = 2 (* 0.5 = 1 loss)", and the logger for it.
+
+    That is `log`, unless the output is long enough to flood a terminal.
+    """
     for name, elements in values.items():
-        weight = net.blob_loss_weights[name]
+        weight = net.blob_loss_weights[name] if name in net.outputs else 0
         for value in elements.tolist():
             share = f" (* {weight:g} = {weight * value:g} loss)" if weight else ""
-            lines.append(f"{name} = {value:g}{share}")
-    return lines
+            yield log if elements.size <= _FEW else progress_logger, f"{name} = {value:g}{share}"
 
 
 def log_outputs(log: logging.Logger, kind: str, net: Net, values: Outputs) -> None:
-    for index, line in enumerate(output_lines(net, values)):
-        log.info("    %s net output #%d: %s", kind, index, line)
+    for index, (chosen, line) in enumerate(output_lines(net, values, log)):
+        chosen.info("    %s net output #%d: %s", kind, index, line)
+
+
+def with_figure(net: Net, values: Outputs, name: str, value: float) -> Outputs:
+    """A test's outputs, and then its mAP or accuracy unless the net gives that itself."""
+    measured = name == "accuracy" and any(step.type == "Accuracy" for step in net.steps)
+    if measured or name == "loss" or name in values or np.isnan(value):
+        return values
+    return {**values, name: np.array([value])}
 
 
 def log_magnitudes(net: Net, due: Callable[[], bool]) -> None:

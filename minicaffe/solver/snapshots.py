@@ -29,6 +29,7 @@ from minicaffe.solver.update import Updater
 
 logger = logging.getLogger(__name__)
 
+_NOTE = "note:"
 _START_OVER = "To start a new run from its weights, give the caffemodel to -weights."
 
 
@@ -43,6 +44,7 @@ class Resumable(Protocol):
     updater: Updater
     losses: Losses
     earlier: Earlier
+    notes: dict[str, bytes]
     iter: int
 
 
@@ -95,7 +97,7 @@ def save(solver: Resumable, workers: list[streams.Streams]) -> Path:
         (stored.save_hdf5 if hdf5 else stored.save)(solver.net, first, solver.param.snapshot_diff)
         logger.info("Snapshotting solver state to %s file %s", kind, state)
         history = [blob.read() for blob in solver.updater.history]
-        extras = _extras(solver, workers, _checksum(first))
+        extras = _extras(solver, workers, checksum_of(first))
         write_state(second, State(solver.iter, str(weights), history, solver.updater.drops, extras))
         new = {weights: first, state: second}
         if not solver.earlier.owns(older) and not all(_same(path, new[path]) for path in older):
@@ -139,7 +141,7 @@ def _settle(hidden: Path, path: Path) -> None:
     files.flush(path.parent)
 
 
-def _checksum(path: Path) -> bytes:
+def checksum_of(path: Path) -> bytes:
     value = 0
     with files.reading(path, "weights"), path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -167,6 +169,7 @@ def _extras(solver: Resumable, workers: list[streams.Streams], checksum: bytes) 
         "losses": solver.losses.recent(),
         "workers": b"%d" % len(workers),
     }
+    extras.update((_NOTE + name, note) for name, note in solver.notes.items())
     for rank, theirs in enumerate(workers):
         extras.update((f"{rank}:{name}", array) for name, array in theirs.items())
     return extras
@@ -189,6 +192,11 @@ def restore(solver: Resumable, path: Path) -> None:
     solver.earlier = Earlier()  # What follows may differ from what this solver saved before.
     solver.iter, solver.updater.drops = state.iter, state.current_step
     solver.losses.restart(np.asarray(state.extras.get("losses", ())))
+    solver.notes = {
+        name.removeprefix(_NOTE): note
+        for name, note in state.extras.items()
+        if name.startswith(_NOTE) and isinstance(note, bytes)
+    }
     workers = _text(state, "workers")
     if workers == str(context.world):
         entries = ((name.partition(":"), np.asarray(array)) for name, array in state.extras.items())
@@ -243,7 +251,7 @@ def _find_weights(path: Path, state: State) -> Path:
         raise FileError(f'Cannot resume from "{path}": its weights, "{beside}", are missing.')
     checksum = state.extras.get("weights")
     for candidate in found:
-        if not isinstance(checksum, bytes) or _checksum(candidate) == checksum:
+        if not isinstance(checksum, bytes) or checksum_of(candidate) == checksum:
             return candidate
     raise SolverError(
         f'Cannot resume from "{path}": "{found[0]}" is not the file that was saved with it; it '

@@ -17,10 +17,12 @@ from minicaffe.net import Net
 from minicaffe.ops import Slot
 from minicaffe.program import Pass
 from minicaffe.schema import SolverSource, pb, source_path
-from minicaffe.solver import report, scoring, settings, snapshots, streams
-from minicaffe.solver.diagnosis import diagnose, missing_loss
+from minicaffe.solver import report, settings, snapshots, streams
+from minicaffe.solver.diagnosis import diagnose
 from minicaffe.solver.earlier import Earlier
 from minicaffe.solver.epoch import Epoch
+from minicaffe.solver.evaluation import Evaluation, assess
+from minicaffe.solver.learning import obstacles
 from minicaffe.solver.load import read_settings, weight_files
 from minicaffe.solver.losses import Losses
 from minicaffe.solver.parallel import Workers
@@ -50,7 +52,9 @@ class Solver:
         earlier: its `folder` holds the snapshots of earlier runs whose names this one has taken.
         stop_requested, snapshot_requested: set one, from a signal handler or another thread, to
             have it done when the current iteration ends.
-        after_step: functions to call after each iteration.
+        tested: the iteration of the latest tests, and what each test net scored.
+        notes: whatever else a snapshot is to keep, and `restore` to bring back.
+        after_step, after_test: functions to call after each iteration, and each round of tests.
     """
 
     type: str | None = None
@@ -93,7 +97,10 @@ class Solver:
         self.earlier = Earlier()
         self.saved: tuple[int, Path] | None = None
         self.stop_requested = self.snapshot_requested = False
+        self.tested: tuple[int, list[Evaluation]] = -1, []
+        self.notes: dict[str, bytes] = {}
         self.after_step: list[Callback] = []
+        self.after_test: list[Callback] = []
         self.callbacks: list[tuple[Callback, Callback]] = []
         self._prepared = self._resumed = False
         self._random = context.random
@@ -224,8 +231,8 @@ class Solver:
                 self.snapshot()
 
     def _prepare(self) -> None:
-        if not self.net.losses and self.context.rank == 0:
-            logger.warning("%s", missing_loss(self.net))
+        for obstacle in obstacles(self.net, self.param) if self.context.rank == 0 else ():
+            logger.warning("%s", obstacle)
         if self.param.snapshot and self.context.rank == 0:
             snapshots.prepare(self)
         self.share_weights(*self.test_nets)
@@ -280,21 +287,24 @@ class Solver:
         self._wait_for_device()
         self.share_weights(*self.test_nets)
         before = streams.capture(self.context.random, self.test_nets)
+        found = []
         for index, net in enumerate(self.test_nets):
             logger.info("Iteration %d, Testing net (#%d)", self.iter, index)
             extent = self.whole_tests.get(index, self.param.test_iter[index])
             with self._diagnosing(net):
-                outputs, loss, _ = scoring.score(
-                    net, extent, interrupted=lambda: self.stop_requested
-                )
+                found.append(assess(net, extent, interrupted=lambda: self.stop_requested))
             if self.stop_requested:
                 # A resumed run repeats these tests, and must find their data where it was.
                 streams.restore(self.context.random, self.test_nets, before)
                 logger.info("Test interrupted.")
                 return
             if self.param.test_compute_loss:
-                logger.info("Test loss: %g", loss)
+                logger.info("Test loss: %g", found[-1].loss if net.losses else 0)
+            outputs = report.with_figure(net, found[-1].outputs, *found[-1].figure[:2])
             report.log_outputs(logger, "Test", net, outputs)
+        self.tested = self.iter, found
+        for callback in self.after_test:
+            callback()
 
     def snapshot(self) -> None:
         """Write <prefix>_iter_<iter>.caffemodel and .solverstate. Every worker must call it."""

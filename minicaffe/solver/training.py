@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from minicaffe.errors import NetError, SolverError
 from minicaffe.files import PathLike
 from minicaffe.layers.base import TEST
+from minicaffe.net import run_folder
 from minicaffe.net import weights as stored
 from minicaffe.net.definition import read_definition
 from minicaffe.net.rewrite import feed_from
@@ -17,9 +18,9 @@ from minicaffe.schema import is_solver, pb, set_field, source_path
 from minicaffe.solver import scoring
 from minicaffe.solver.diagnosis import missing_loss
 from minicaffe.solver.epoch import Epoch
+from minicaffe.solver.evaluation import Evaluation, assess, recount
 from minicaffe.solver.feeding import Records, lacks_data, sample_tops
 from minicaffe.solver.load import TRAIN_NET_FIELDS, net_sources, read_settings
-from minicaffe.solver.metrics import Precision
 from minicaffe.solver.parallel import Workers
 from minicaffe.solver.solver import Solver, get_solver
 
@@ -49,10 +50,12 @@ class TrainingOptions:
     """Changes to the solver, each as FIELD=VALUE."""
     level: int | None = None
     stages: Sequence[str] = ()
+    keep_best: bool = False
+    """Keep the weights that test best as <prefix>_best.caffemodel."""
 
 
 class Training:
-    """A run of a solver file, or of a net with the solver beside it or else with defaults.
+    """A run of a solver file or a run's folder, or of a net with its solver or defaults.
 
     It takes two steps, since `param` may choose the device that `build` then uses.
 
@@ -84,22 +87,31 @@ class Training:
             solver.restore(self._options.snapshot)
         return solver
 
-    def score(
-        self, solver: Solver, progress: Progress = unwatched
-    ) -> list[tuple[Precision, Records]]:
-        """The average precision of each multi-label test net, once the solver has finished."""
-        iteration, weights = solver.saved or (None, None)
-        scored = any(scoring.multi_label_loss(net) for net in solver.test_nets)
-        if scored and weights and iteration == solver.iter:
+    def score(self, solver: Solver, progress: Progress = unwatched) -> list[Evaluation]:
+        """What each test net scores, once the solver has finished. The last test is not repeated,
+        where it says the same."""
+        tested_at, tests = solver.tested
+        saved_at, weights = solver.saved or (None, None)
+        moved = any(layer.mixes_records for layer in solver.net.layers)
+        if moved and weights and saved_at == solver.iter and solver.test_nets:
             # Caffe's closing forward pass has moved BatchNorm's statistics since.
             stored.load(solver.net, weights, resuming=True)
-        found = []
+            tested_at = -1
+        scores = []
         for index, net in enumerate(solver.test_nets):
-            if precision := scoring.score_multi_label(net, solver.param.test_iter[index], progress):
-                found.append((precision, self._records[index + 1]))
-        return found
+            batches = solver.param.test_iter[index]
+            if tested_at != solver.iter:
+                found = assess(net, scoring.whole_or(net, batches), progress)
+            elif index in solver.whole_tests:
+                found = tests[index]
+            else:
+                found = recount(net, tests[index], batches, progress)
+            scores.append(replace(found, records=self._records[index + 1]))
+        return scores
 
     def _read(self, path: Path) -> tuple[pb.SolverParameter, Path]:
+        if path.is_dir():
+            path /= run_folder.SOLVER
         if is_solver(path):
             return read_settings(path), path
         beside = path.with_name(f"{path.stem}_solver.prototxt")
@@ -140,7 +152,12 @@ class Training:
                 raise SolverError(f"{source}: --test-data needs a test net; add test_net or net")
             self._add_test(param)
         if param.test_iter and not param.test_interval and (self._whole_tests or options.test_data):
-            param.test_interval = max(param.max_iter, 1)
+            param.test_interval = max(param.max_iter // (10 if options.keep_best else 1), 1)
+        if options.keep_best and not (param.test_iter and param.test_interval):
+            raise SolverError(
+                f"{source}: --keep-best needs tests to choose by; give --test-data FILE, or set "
+                "test_iter and test_interval"
+            )
         if options.level is not None:
             param.train_state.level = options.level
         param.train_state.stage.extend(options.stages)

@@ -244,7 +244,8 @@ def test_images_are_each_scored_once_and_the_net_carries_on_as_it_stood(source):
         minicaffe.set_random_seed(3)
         nets.append(minicaffe.Net(text, minicaffe.TEST))
         nets[-1].forward()
-    [ids] = score(nets[0], Epoch(nets[0]), keep=[nets[0].blobs["id"]]).rows
+    ids, blob = [], nets[0].blobs["id"]
+    score(nets[0], Epoch(nets[0]), watch=lambda batch: ids.extend(batch.rows(blob)))
     assert sorted(ids) == list(range(7))
     assert_array_equal(*(net.forward()["id"] for net in nets))
 

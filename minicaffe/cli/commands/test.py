@@ -3,11 +3,12 @@
 Examples:
     minicaffe test models/fc8voc.prototxt -weights fc8voc_iter_1000.caffemodel --data val.h5
     minicaffe test -model lenet_train_test.prototxt -weights lenet.caffemodel -iterations 100
+    minicaffe test run --data val.h5 --confusion confusion.png
 """
 
 import argparse
 
-from minicaffe.cli import flags, output
+from minicaffe.cli import flags, output, scores
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--iterations", type=flags.positive, metavar="N", help=text)
     text = "an .h5 or .npz with an array for each data top"
     parser.add_argument("--data", "--test-data", metavar="FILE", help=text)
+    scores.add_flags(parser)
     flags.add_device_flags(parser)
 
 
@@ -23,8 +25,12 @@ def run(args: argparse.Namespace) -> None:
     from minicaffe.solver.evaluation import evaluate
     from minicaffe.solver.report import progress_logger
 
+    scores.check_flags(args)
     flags.use_device(args)
     with output.hiding(progress_logger.name), output.tracking("Testing") as progress:
         found = evaluate(flags.model(args), args.data, args.iterations, progress)
-    if found.precision:
-        output.print_precision(found.precision, found.records)
+    if args.json:
+        scores.print_json(found.as_json())
+    else:
+        scores.print_evaluation(found)
+    scores.write_picture(args, found)

@@ -14,16 +14,19 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
-from minicaffe.cli import flags, launch, output
+from minicaffe.cli import flags, launch, output, scores
 from minicaffe.data.examples import find_model
 from minicaffe.errors import SolverError
 
 if TYPE_CHECKING:
+    from minicaffe.schema import pb
     from minicaffe.solver import Solver
     from minicaffe.solver.parallel import Workers
-    from minicaffe.solver.training import Training
+    from minicaffe.solver.runs import Trained
+    from minicaffe.solver.training import TrainingOptions
 
 _EFFECTS = ("stop", "snapshot", "none")
 _REDRAW_SECONDS = 0.1
@@ -31,7 +34,7 @@ _REDRAW_SECONDS = 0.1
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", nargs="?", metavar="FILE", help="a solver or a net")
+    add("file", nargs="?", metavar="FILE", help="a solver, a net, or a run's folder")
     add("--solver", metavar="FILE", help="the same as FILE")
     add("--model", help=argparse.SUPPRESS)
     flags.add_weights_flag(parser)
@@ -40,6 +43,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--test-data", metavar="FILE", help="the same for the test nets")
     text = "change a solver field; may be repeated"
     add("--set", action="append", default=[], metavar="FIELD=VALUE", help=text)
+    flags.add_switch(parser, "keep-best", "keep the weights that test best, as PREFIX_best")
+    scores.add_flags(parser)
     add("--sigint-effect", choices=_EFFECTS, default="stop", help="default stop")
     add("--sighup-effect", choices=_EFFECTS, default="snapshot", help="default snapshot")
     flags.add_state_flags(parser)
@@ -47,36 +52,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from minicaffe.solver import snapshots
-    from minicaffe.solver.settings import asks_for_gpu
+    from minicaffe.solver.runs import run_training
 
     launch.spread_over_gpus(args.gpu, args.argv)
     launch.quiet_followers()
-    training = _training(args)
-    if args.gpu:
-        training.param.ClearField("solver_mode")  # The flag has the last word.
-    args.gpu, args.threads = launch.own_share(args.gpu, args.threads, asks_for_gpu(training.param))
-    flags.use_device(args)
-    solver = training.build(launch.meet_workers())
-    leader = launch.rank() == 0
-    if leader:
-        snapshots.prepare(solver)  # A signal can ask for one, whatever the solver says.
-    effects = {"SIGINT": args.sigint_effect, "SIGHUP": args.sighup_effect, "SIGTERM": "stop"}
-    with _handling_signals(solver.workers or solver, effects), _showing_progress(solver, leader):
-        solver.solve()
-    if solver.workers:
-        solver.workers.leave()
-    if leader:
-        _conclude(training, solver)
-
-
-def _training(args: argparse.Namespace) -> "Training":
-    from minicaffe.solver.training import Training, TrainingOptions
-
     named = [name for name in (args.file, args.solver) if name] or [args.model]
     if len(named) != 1 or not named[0]:
         raise SolverError("name one solver or net, such as: train models/fc8voc.prototxt")
-    options = TrainingOptions(
+    scores.check_flags(args)
+    with output.tracking("Scoring") as progress:
+        trained = run_training(
+            find_model(named[0]),
+            _options(args),
+            set_up=partial(_set_up, args),
+            watching=partial(_watching, args),
+            progress=progress,
+        )
+    if launch.rank() == 0:
+        if args.json:
+            scores.print_json(trained.as_json())
+        else:
+            _conclude(trained)
+        if trained.evaluation:
+            scores.write_picture(args, trained.evaluation)
+
+
+def _options(args: argparse.Namespace) -> "TrainingOptions":
+    from minicaffe.solver.training import TrainingOptions
+
+    return TrainingOptions(
         weights=args.weights,
         snapshot=args.snapshot,
         data=args.data,
@@ -84,8 +88,30 @@ def _training(args: argparse.Namespace) -> "Training":
         assignments=args.set,
         level=args.level,
         stages=args.stage,
+        keep_best=args.keep_best,
     )
-    return Training(find_model(named[0]), options)
+
+
+def _set_up(args: argparse.Namespace, param: "pb.SolverParameter") -> "Workers | None":
+    from minicaffe.solver.settings import asks_for_gpu
+
+    if args.gpu:
+        param.ClearField("solver_mode")  # The flag has the last word.
+    args.gpu, args.threads = launch.own_share(args.gpu, args.threads, asks_for_gpu(param))
+    flags.use_device(args)
+    return launch.meet_workers()
+
+
+@contextmanager
+def _watching(args: argparse.Namespace, solver: "Solver") -> Iterator[None]:
+    from minicaffe.solver.tally import Tally
+
+    leader = launch.rank() == 0
+    if leader and args.confusion and not any(Tally(net).confusion for net in solver.test_nets[:1]):
+        raise SolverError(scores.NO_MATRIX)
+    effects = {"SIGINT": args.sigint_effect, "SIGHUP": args.sighup_effect, "SIGTERM": "stop"}
+    with _handling_signals(solver.workers or solver, effects), _showing_progress(solver, leader):
+        yield
 
 
 @contextmanager
@@ -133,21 +159,21 @@ def _showing_progress(solver: "Solver", leader: bool) -> Iterator[None]:
         show(now=True)
 
 
-def _conclude(training: "Training", solver: "Solver") -> None:
-    from minicaffe.solver import snapshots
-
-    if solver.iter < solver.param.max_iter:
-        state = snapshots.paths(solver, solver.iter)[1]
-        output.say(f"Stopped at iteration {solver.iter}. To carry on, add: -snapshot {state}")
-    elif not solver.stop_requested:
-        with output.tracking("Scoring") as progress:
-            scores = training.score(solver, progress)
-        for precision, records in scores:
-            output.print_precision(precision, records)
-    if solver.earlier.folder:
-        output.say(f"Earlier snapshots of the same names were moved to {solver.earlier.folder}")
-    iteration, weights = solver.saved or (None, None)
-    if iteration == solver.iter:
-        output.say(f"Weights saved to {weights}")
+def _conclude(trained: "Trained") -> None:
+    if trained.stopped:
+        state = trained.state
+        output.say(f"Stopped at iteration {trained.iteration}. To carry on, add: -snapshot {state}")
+    for index, evaluation in enumerate(trained.evaluations):
+        if len(trained.evaluations) > 1:
+            output.say(f"Test net #{index}")
+        scores.print_evaluation(evaluation)
+    if trained.earlier:
+        output.say(f"An earlier run's files of the same names were moved to {trained.earlier}")
+    output.say(f"Log saved to {trained.log}")
+    if best := trained.best:
+        figure = f"{best.figure.name}, {best.figure.value:.4f} at iteration {best.iteration}"
+        output.say(f"Weights with the best {figure}, saved to {best.weights}")
+    if trained.weights:
+        output.say(f"Weights saved to {trained.weights}")
     else:
         output.say("The final weights were not saved, because snapshot_after_train is false.")
