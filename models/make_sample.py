@@ -2,6 +2,9 @@
 
 The features imitate fc7 after its ReLU: mostly zero, with each class raising a few units of its
 own. They come from a random generator, not from pictures.
+
+They are small. With so few samples, larger ones are fitted within the first steps, and the rest of
+the run only shrinks the margins, which raises the test loss.
 """
 
 import sys
@@ -11,6 +14,7 @@ import h5py
 import numpy as np
 
 CLASSES, WIDTH = 20, 4096
+STEP = 0.25  # Few distinct values keep the files small.
 SIZES = {"train": 768, "test": 256, "single_train": 512, "single_test": 256}
 
 
@@ -26,11 +30,11 @@ def make_sample(folder: Path) -> None:
             present |= random.rand(count, CLASSES) < 0.025
             label = np.where(present, 1, -1)
         strength = present * random.uniform(0.4, 1.6, present.shape)
-        fc7 = np.maximum(strength @ patterns + random.randn(count, WIDTH) - 0.9, 0).round()
+        fc7 = np.maximum(strength @ patterns + random.randn(count, WIDTH) - 0.9, 0).round() * STEP
         path = folder / f"synthetic_{name}.h5"
         with h5py.File(path, "w") as file:
             options = {"compression": "gzip", "track_times": False}
-            file.create_dataset("fc7", data=fc7.astype(np.uint8), chunks=(64, WIDTH), **options)
+            file.create_dataset("fc7", data=fc7.astype(np.float16), chunks=(64, WIDTH), **options)
             file.create_dataset("label", data=label.astype(np.int8), **options)
         path.with_suffix(".txt").write_text(f"{path.name}\n")
 

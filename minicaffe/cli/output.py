@@ -63,7 +63,7 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
 
     bar = rich.Progress(
         rich.TextColumn("{task.description}", markup=False),
-        rich.BarColumn(barwidth_of=20),
+        rich.BarColumn(bar_width=20),
         rich.MofNCompleteColumn(),
         rich.TextColumn("{task.fields[note]}", markup=False),
         rich.TimeRemainingColumn(compact=True, elapsed_when_finished=True),

@@ -3,7 +3,9 @@
 import argparse
 import json
 import math
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING
 
 from minicaffe.cli import flags
@@ -39,6 +41,11 @@ def check_flags(args: argparse.Namespace) -> None:
         from minicaffe.reports.confusion import check_picture
 
         check_picture(args.confusion)
+
+
+def reserving_stdout(args: argparse.Namespace) -> AbstractContextManager[object]:
+    """Under --json, send what users' layers print to stderr."""
+    return redirect_stdout(sys.stderr) if args.json else nullcontext()
 
 
 def write_picture(args: argparse.Namespace, evaluation: "Evaluation") -> None:

@@ -27,7 +27,11 @@ def run(args: argparse.Namespace) -> None:
 
     scores.check_flags(args)
     flags.use_device(args)
-    with output.hiding(progress_logger.name), output.tracking("Testing") as progress:
+    with (
+        scores.reserving_stdout(args),
+        output.hiding(progress_logger.name),
+        output.tracking("Testing") as progress,
+    ):
         found = evaluate(flags.model(args), args.data, args.iterations, progress)
     if args.json:
         scores.print_json(found.as_json())

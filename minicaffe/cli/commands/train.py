@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     if len(named) != 1 or not named[0]:
         raise SolverError("name one solver or net, such as: train models/fc8voc.prototxt")
     scores.check_flags(args)
-    with output.tracking("Scoring") as progress:
+    with scores.reserving_stdout(args), output.tracking("Scoring") as progress:
         trained = run_training(
             find_model(named[0]),
             _options(args),
