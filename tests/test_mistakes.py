@@ -273,6 +273,8 @@ def test_a_write_that_fails(command):
         text = process.communicate()[0]
     assert process.returncode == 1
     assert f'error: Cannot write "{FINAL}"' in text and "Optimization Done" not in text
+    Path("run_earlier_1/run.log").replace("run.log")  # It made way for the new run's log.
+    Path("run_earlier_1").rmdir()
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 

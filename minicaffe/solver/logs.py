@@ -68,8 +68,9 @@ def read_runs(paths: Iterable[str]) -> list[Run]:
     for path in (log for given in paths for log in _logs_in(given)):
         if not _read(path, runs):
             raise FormatError(
-                f'"{path}" has no line like "Iteration 100, loss = 0.5". Training writes its log '
-                "to <snapshot_prefix>.log, with such lines only if the solver sets display."
+                f'"{path}" has no line like "Iteration 100, loss = 0.5". The log is '
+                "<snapshot_prefix>.log, or for Caffe its stderr (save it with 2> train.log), and "
+                "has such lines only if the solver sets display."
             )
     return [run for run in runs if run.curves]
 

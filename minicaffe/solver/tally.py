@@ -24,7 +24,7 @@ def add_labels(definition: pb.NetParameter) -> bool:
     `Tally`. False if it is no deploy net."""
     layers = [layer for layer in definition.layer if is_included(layer, definition.state)]
     inputs = [layer for layer in layers if role_of(layer.type) is Role.INPUT]
-    if not (inputs and layers[-1].top) or any(map(is_loss_or_metric, layers)):
+    if not (inputs and layers[-1].bottom and layers[-1].top) or any(map(is_loss_or_metric, layers)):
         return False
     scores, first = layers[-1].top[0], inputs[0]
     if not any("label" in layer.top for layer in layers):

@@ -53,14 +53,15 @@ def our_log(capsys):
 
 def test_our_log(capsys):
     header, *rows = table(our_log(capsys))
-    assert header == ["log", "iteration", "loss", "lr", "test loss", "train loss"]
+    assert header == ["log", "iteration", "loss", "lr", "test loss", "test accuracy", "train loss"]
     assert [row[1] for row in rows] == ["0", "2", "3", "4", "6"]
-    assert rows[0][2:] == ["0.693147", "0.1", "0.693147", "0.693147"]
+    assert rows[0][2:] == ["0.693147", "0.1", "0.693147", "0.0", "0.693147"]
     assert (rows[1][3], rows[1][4]) == ("0.081", "")
 
 
 def test_caffes_log_gives_the_same_table(real_caffe, capsys):
-    ours = table(our_log(capsys))
+    lines = our_log(capsys).splitlines(keepends=True)
+    ours = table("".join(line for line in lines if "accuracy = " not in line))  # Caffe has none.
     command = [real_caffe.with_name("caffe"), "train", "-solver", "solver.prototxt"]
     theirs = table(subprocess.run(command, capture_output=True, text=True, check=True).stderr)
     assert ours[0] == theirs[0]
