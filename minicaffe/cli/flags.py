@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from minicaffe.inference.preprocessing import Preprocessing
     from minicaffe.net.model import Model
 
+DATA_HELP = "arrays, a table, an image list, a folder of classes, or TOP=FILE[:ARRAY],..."
+
 Gpus = list[int] | Literal["all"] | None
 
 # Every flag that takes no value. Flags may precede the command, which cannot be told from a
@@ -132,8 +134,10 @@ def _gpus(text: str) -> Gpus:
 # The net
 
 
-def add_model_flags(parser: ArgumentParser, phase: str | None = "TEST") -> None:
-    """Add MODEL or -model, -weights, -level, -stage, and -phase if it is given a default."""
+def add_model_flags(
+    parser: ArgumentParser, phase: str | None = "TEST", settable: bool = True
+) -> None:
+    """Add MODEL or -model, -weights, -level, -stage, --set, and -phase if it is given a default."""
     add_model_name(parser)
     add_weights_flag(parser)
     if phase:
@@ -141,6 +145,18 @@ def add_model_flags(parser: ArgumentParser, phase: str | None = "TEST") -> None:
     else:
         parser.set_defaults(phase="TEST")
     add_state_flags(parser)
+    if settable:
+        add_set_flag(parser)
+
+
+def add_set_flag(parser: ArgumentParser, what: str = "a layer's field") -> None:
+    text = f"change {what}, as in fc8.inner_product_param.num_output=4; may be repeated"
+    parser.add_argument("--set", action="append", default=[], metavar="FIELD=VALUE", help=text)
+
+
+def add_labels_flag(parser: ArgumentParser) -> None:
+    text = 'a file with a class name on each line, or "voc" for those of PASCAL VOC'
+    parser.add_argument("--labels", metavar="FILE", help=text)
 
 
 def add_model_name(parser: ArgumentParser) -> None:
@@ -214,7 +230,8 @@ def model(args: Namespace) -> "Model":
     from minicaffe.schema import pb
 
     chosen = pb.Phase.Value(args.phase)
-    return Model(model_path(args), args.weights, chosen, args.level, args.stage, args.then)
+    state, labels = (chosen, args.level, args.stage), getattr(args, "labels", None)
+    return Model(model_path(args), args.weights, *state, args.then, labels, args.set)
 
 
 # Samples
@@ -223,7 +240,7 @@ def model(args: Namespace) -> "Model":
 def add_sample_flags(parser: ArgumentParser) -> None:
     """Add INPUT or --data, --root, --batch-size and the preprocessing."""
     add = parser.add_argument
-    text = "images, folders of them, lists of them (.txt), or arrays (.npy, .npz, .h5)"
+    text = "images, folders or lists of them, arrays, tables, or TOP=FILE[:ARRAY],..."
     add("inputs", nargs="*", metavar="INPUT", help=text)
     add("--data", action="append", default=[], metavar="FILE", help="the same as INPUT")
     add("--root", default="", metavar="DIR", help="what a list's names are relative to")

@@ -23,6 +23,7 @@ class Rows:
         size = table.count * table.row_bytes
         # Narrow types grow as float32, and must not grow much beyond twice their stored size.
         held = size <= min(HELD_BYTES, room // 4, 2 * table.stored_bytes + 2 * WINDOW_BYTES)
+        held = held or table.is_held
         # A held table repeats its first rows at its end, so that even a wrapping batch is a view.
         self._overhang = count - 1 if held else 0
         self._reader = _WindowReader(table, held, self._overhang)
@@ -78,14 +79,7 @@ class _WindowReader:
         self.run_rows = table.count if held else run_rows
         self.window_rows = table.count if held else wanted - wanted % self.run_rows
         self.windows = -(-table.count // self.window_rows)
-        self._held = table.allocate(table.count + overhang) if held else []
-        for start in range(0, table.count if held else 0, wanted):
-            run = (start, min(start + wanted, table.count))
-            table.read([run], [array[start:] for array in self._held])
-        for array in self._held:
-            array[table.count :] = array[np.arange(overhang) % table.count]
-            for shared in (array, array.base):  # A GPU may keep what can never change.
-                shared.flags.writeable = False  # type: ignore[union-attr]
+        self._held = table.held(overhang) if held else []
 
     def length(self, window: int) -> int:
         return min(self.window_rows, self.table.count - window * self.window_rows)

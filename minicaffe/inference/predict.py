@@ -30,6 +30,7 @@ def predict(
     then: NetSource | None = None,
     level: int | None = None,
     stages: Sequence[str] = (),
+    assignments: Sequence[str] = (),
     root: PathLike = "",
     batch_size: int | None = None,
     progress: Progress = unwatched,
@@ -49,12 +50,13 @@ def predict(
             before a multi-label loss.
         blob: the scores or boxes, if they are not the net's output.
         then: a second net, whose inputs are blobs of the first.
+        assignments: changes to layers, each as LAYER.FIELD=VALUE.
         root: what the names in an image list are relative to.
         progress: called with the number of samples done and their total.
     """
     check_count("top", top)
     check_count("batch_size", batch_size)
-    named = Model(model, weights, level=level, stages=stages, then=then)
+    named = Model(model, weights, level=level, stages=stages, then=then, assignments=assignments)
     whole = named.definition()
     blob = blob or results.only_output(inference_part(whole))
     part = inference_part(whole, [blob])

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from minicaffe import files, fillers
 from minicaffe.blob import Blob
+from minicaffe.data.needs import Needs
 from minicaffe.errors import ExportError, NetError, format_axes
 from minicaffe.layers.graph import Graph
 from minicaffe.ops import Array, Ops, Slot
@@ -64,6 +65,7 @@ class Context:
     stream: Random | None = None
     """A random stream to use in place of the calling thread's."""
     source: Path | None = None
+    needs: Needs = field(default_factory=Needs)
     """The file that defines the net. It is named in errors, and anchors relative paths."""
     rank: int = 0
     world: int = 1

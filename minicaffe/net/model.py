@@ -13,6 +13,7 @@ from minicaffe.net import weights as stored
 from minicaffe.net.definition import read_definition, set_state
 from minicaffe.net.net import Net
 from minicaffe.net.rewrite import joined
+from minicaffe.net.settings import set_in_net
 from minicaffe.schema import NetSource, pb, source_path
 
 
@@ -28,7 +29,9 @@ class Model:
     then: NetSource | None = None
     """A second net, whose inputs are blobs of the first."""
     labels: Labels = None
-    """The names of the classes."""
+    """The names of the classes. By default they are the net's, or else those in the weights."""
+    assignments: Sequence[str] = ()
+    """Changes to layers, each as LAYER.FIELD=VALUE."""
 
     def in_folder(self, net: str) -> "Model":
         """If the source is a run's folder, its file `net` with its weights and class names."""
@@ -65,8 +68,15 @@ class Model:
         """A new NetParameter in the state chosen, with the second net joined on."""
         first = self._read(self.source)
         whole = first if self.then is None else joined(first, self._read(self.then))
+        for assignment in self.assignments:
+            set_in_net(whole, assignment)
         if self.labels:
             whole.class_name[:] = read_names(self.labels)
+        for path in reversed(self.weight_files):
+            names = stored.names_for_layers(path, {spec.name for spec in whole.layer})
+            whole.class_name[:] = list(whole.class_name or names.classes)
+            if names.columns and not whole.columns:
+                whole.columns = names.columns
         return whole
 
     def build(self, definition: pb.NetParameter | None = None, *, quiet: bool = False) -> Net:

@@ -13,12 +13,14 @@ from minicaffe.blob import Blob
 from minicaffe.errors import NetError, channels_last_hint, format_axes, format_shape, suggest
 from minicaffe.layers.base import TEST, Context, Layer, Parameters, Role
 from minicaffe.layers.data.memory_data import MemoryData
+from minicaffe.layers.data.source import Source
 from minicaffe.net import batches
 from minicaffe.net import weights as stored
 from minicaffe.net.build import Builder
 from minicaffe.net.by_name import ByName
 from minicaffe.net.definition import layers_to_build, read_definition, set_state
 from minicaffe.net.gradients import missing_gradient, plan_backward, seed_loss_weights
+from minicaffe.net.needs import needs_of
 from minicaffe.net.passes import Hook, Passes
 from minicaffe.net.pycaffe_names import PycaffeNames
 from minicaffe.net.saving import plan_saved_copies, share_saved_copies
@@ -50,6 +52,7 @@ class Net(PycaffeNames):
         layers, steps: the layers, alone and with their wiring.
         inputs, outputs: the names of the Input layers' tops, and of the blobs nothing reads.
         class_names: the name of each class, or none if they are not known.
+        columns: what the training data called its features, as in the NetParameter.
         learnables: each parameter once, with its multipliers.
         losses: the step's index, the blob and the declared weight of each weighted top.
         untrained: the indices of the steps whose blobs are still at their fillers.
@@ -71,14 +74,18 @@ class Net(PycaffeNames):
         definition = read_definition(network_file)
         set_state(definition, phase, level, stages)
         context = context or Context()
-        context = replace(context, source=source_path(network_file) or context.source)
+        source = source_path(network_file) or context.source
+        context = replace(context, source=source, needs=needs_of(definition))
         self.name: str = definition.name
-        self.class_names = list(definition.class_name)
         self.phase: int = definition.state.phase
         self.definition, self.context = definition, context
         self.passes = Passes(context.device, fused)
         self.guard = self.passes.guard
         self._build()
+        read = [s.dataset for s in self.layers if isinstance(s, Source) and s.dataset]
+        named = [list(definition.class_name), *(each.class_names for each in read)]
+        self.class_names: list[str] = next(filter(None, named), [])
+        self.columns: str = definition.columns or "".join(each.columns for each in read[:1])
         plan_backward(self.steps, definition.force_backward)
         self._may_lack_gradients = not definition.force_backward
         seed_loss_weights(self.steps)

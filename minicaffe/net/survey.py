@@ -13,6 +13,7 @@ from minicaffe.layers.python import StandIn
 from minicaffe.layers.registry import role_of
 from minicaffe.net.build import Builder
 from minicaffe.net.definition import is_included, layers_to_build
+from minicaffe.net.needs import needs_of
 from minicaffe.net.roles import blank_layer, takes_samples
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
@@ -85,7 +86,7 @@ def survey(
             f'--shape: "{name}" is not the top of an Input, data or Python layer'
             f"{suggest(name, settable)}; those are: {', '.join(dict.fromkeys(settable))}"
         )
-    surveyor = _Surveyor(source, given)
+    surveyor = _Surveyor(Context(source=source, needs=needs_of(definition), dry=True), given)
     rows = [surveyor.add(spec) for spec in specs]
     written = {spec.name for spec in definition.layer if is_included(spec, definition.state)}
     rows = [row for row in rows if row.name in written]  # not the automatic Splits
@@ -122,10 +123,10 @@ def _guesses(layer: Layer) -> bool:
 class _Surveyor:
     """Builds a net layer by layer, and goes on past the layers that cannot be shaped."""
 
-    def __init__(self, source: Path | None, given: Mapping[str, Shape]) -> None:
+    def __init__(self, context: Context, given: Mapping[str, Shape]) -> None:
         self.doubts: dict[str, str] = {}
         self._given = given
-        self._builder = Builder(Context(source=source, dry=True))
+        self._builder = Builder(context)
         self._unknown: set[str] = set()
         self._guessed: set[str] = set()
 

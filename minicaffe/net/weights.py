@@ -1,8 +1,9 @@
 """Moving weights between nets and files. Layers are matched by name alone, as in Caffe."""
 
 import logging
+import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from minicaffe.net.build import Learnable
 from minicaffe.net.step import Step
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.schema import StoredBlob, StoredLayer, pb
-from minicaffe.schema.weights import Arrays
+from minicaffe.schema.weights import Arrays, StoredNames, read_stored_names
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ class Weighted(Protocol):
     """As much of a Net as its weights concern."""
 
     name: str
+    class_names: list[str]
+    columns: str
     steps: list[Step]
     layers: list[Layer]
     learnables: list[Learnable]
@@ -92,6 +95,8 @@ def load(net: Weighted, path: PathLike, *, resuming: bool = False, quiet: bool =
         if source.diff is not None:
             blob.diff = source.diff.reshape(blob.shape)
     _mark_trained(net, [blob for blob, _ in copies])
+    if wanted.keys() <= stored.keys() or not _lacking(net):
+        _adopt_names(net, names_for_layers(path, wanted), where)
     if quiet:
         return
     if left := _lacking(net):
@@ -100,6 +105,24 @@ def load(net: Weighted, path: PathLike, *, resuming: bool = False, quiet: bool =
         )
     elif unused:
         logger.info("Loaded %s.%s", where, spare)
+
+
+def names_for_layers(path: PathLike, layers: Collection[str]) -> StoredNames:
+    """A file's names as far as they hold for a net with these layers: the classes belong to the
+    file's last layer, and the columns to its first."""
+    found = read_stored_names(path)
+    first, last = (found.layers[end] in layers if found.layers else False for end in (0, -1))
+    return StoredNames(found.classes if last else (), found.columns if first else "")
+
+
+def _adopt_names(net: Weighted, names: StoredNames, where: str) -> None:
+    if names.classes and net.class_names and net.class_names != list(names.classes):
+        logger.warning(
+            "%s was trained on the classes %s, and the net's are %s.",
+            *(where, _listed(names.classes, 5), _listed(net.class_names, 5)),
+        )
+    net.class_names = net.class_names or list(names.classes)
+    net.columns = net.columns or names.columns
 
 
 def share(net: Weighted, other: Weighted) -> None:
@@ -128,6 +151,8 @@ def share(net: Weighted, other: Weighted) -> None:
         for blob in step.layer.blobs:
             blob.share_data(owners.get(blob.data_storage, blob))
     _mark_trained(net, _trained_blobs(other))
+    if not left and wanted.keys() == sources.keys():
+        net.class_names = net.class_names or other.class_names
     if not repeat and (left := sorted(set(left).intersection(_lacking(net)))):
         logger.warning(
             "These layers are not in %s and keep their fillers: %s.", where, _listed(left)
@@ -154,6 +179,9 @@ def require_trained(net: Weighted) -> None:
 
 def _contents(net: Weighted, diffs: bool) -> tuple[pb.NetParameter, Arrays, Arrays | None]:
     definition = pb.NetParameter(name=net.name, layer=[step.layer_param for step in net.steps])
+    definition.class_name.extend(net.class_names)
+    if net.columns:
+        definition.columns = net.columns
     data = [[blob.read() for blob in layer.blobs] for layer in net.layers]
     if not diffs:
         return definition, data, None
@@ -244,6 +272,10 @@ def _check_shape(step: Step, slot: int, found: Sequence[int], legacy: bool, wher
             bottom = describe(step.bottom[0])
             advice = f"The file was trained on other input than {bottom}; check the input's shape. "
             advice += _RENAME
+        elif axes and found[1:] == shape[1:] and not legacy:
+            block = "convolution_param" if step.type == "Convolution" else "inner_product_param"
+            flag = shlex.quote(f"{step.name}.{block}.num_output={found[0]}")
+            advice = f"To use the file's outputs, add --set {flag}. {_RENAME}"
     raise WeightsError(
         f'Blob {slot} of layer "{step.name}" ({step.type}) has shape {format_shape(shape)} in the '
         f"net and {format_shape(found)} in {where}{axes}. {advice}"

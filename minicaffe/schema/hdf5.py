@@ -108,3 +108,15 @@ def created(path: files.PathLike) -> Iterator["h5py.File"]:
 def write_numbered(group: "h5py.Group", arrays: Sequence[np.ndarray]) -> None:
     for index, array in enumerate(arrays):
         group.create_dataset(str(index), data=array, dtype="<f4")
+
+
+def read_class_names(root: "h5py.Group") -> list[str]:
+    """The attribute class_name, which Caffe never looks at."""
+    names = root.attrs.get("class_name")
+    return names.split("\n") if isinstance(names, str) else []
+
+
+def write_class_names(root: "h5py.Group", names: Sequence[str]) -> None:
+    """An attribute holds at most 64 KiB, so the names go in as one text, which lies outside it."""
+    if names:
+        root.attrs["class_name"] = "\n".join(names)

@@ -71,7 +71,8 @@ class NetParameter(Message):
     layers: Final[_Messages[V1LayerParameter]]
     mem_param: Final[MemoryOptimizationParameter]
     class_name: Final[_Scalars[str]]
-    def __init__(self, *, name: str | None = ..., input: Iterable[str] | None = ..., input_shape: Iterable[BlobShape | Mapping[str, object]] | None = ..., input_dim: Iterable[int] | None = ..., force_backward: bool | None = ..., state: NetState | Mapping[str, object] | None = ..., debug_info: bool | None = ..., layer: Iterable[LayerParameter | Mapping[str, object]] | None = ..., layers: Iterable[V1LayerParameter | Mapping[str, object]] | None = ..., mem_param: MemoryOptimizationParameter | Mapping[str, object] | None = ..., class_name: Iterable[str] | None = ...) -> None: ...
+    columns: str
+    def __init__(self, *, name: str | None = ..., input: Iterable[str] | None = ..., input_shape: Iterable[BlobShape | Mapping[str, object]] | None = ..., input_dim: Iterable[int] | None = ..., force_backward: bool | None = ..., state: NetState | Mapping[str, object] | None = ..., debug_info: bool | None = ..., layer: Iterable[LayerParameter | Mapping[str, object]] | None = ..., layers: Iterable[V1LayerParameter | Mapping[str, object]] | None = ..., mem_param: MemoryOptimizationParameter | Mapping[str, object] | None = ..., class_name: Iterable[str] | None = ..., columns: str | None = ...) -> None: ...
 
 class NetState(Message):
     phase: int

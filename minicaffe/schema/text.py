@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from google.protobuf import text_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from google.protobuf.message import Message
 
 from minicaffe.errors import FormatError, LimitError, suggest
@@ -334,7 +335,8 @@ def decode_name(data: bytes) -> str:
 def set_field(message: Message, assignment: str) -> None:
     """Apply "field=value" to a message. The value replaces the field's earlier ones.
 
-    Text needs no quotes, "a.b=1" reaches into a block, and "stepvalue=10,20" gives a list.
+    Text needs no quotes, "a.b=1" reaches into a block, "a.0.b=1" into the first of several,
+    and "stepvalue=10,20" gives a list.
     """
     path, equals, value = (part.strip() for part in assignment.partition("="))
     if not equals or not path:
@@ -346,6 +348,8 @@ def set_field(message: Message, assignment: str) -> None:
             f'{message.DESCRIPTOR.name} has no field "{name}"{suggest(name, fields)}.'
         )
     field, repeated = fields[name]
+    if rest and repeated and field.message_type is not None:
+        return _set_in_list(getattr(message, name), name, rest, value)
     if rest:
         if repeated or field.message_type is None:
             raise FormatError(f'Cannot set "{path}": {name} is not a single block.')
@@ -360,6 +364,22 @@ def set_field(message: Message, assignment: str) -> None:
         raise FormatError(f'"{assignment}": {unknown.what}{unknown.suggestion()}.')
     message.ClearField(name)
     message.MergeFrom(change)
+
+
+def _set_in_list(
+    blocks: "RepeatedCompositeFieldContainer[Message]", name: str, path: str, value: str
+) -> None:
+    """`path` starts with an index. Blocks up to it are added if they are missing."""
+    index, _, rest = path.partition(".")
+    if not (index.isdecimal() and rest) or int(index) > len(blocks) + 8:
+        example = f"{name}.0.{rest if index.isdecimal() else path}"
+        raise FormatError(
+            f'Cannot set "{name}.{path}": {name} is not a single block. Choose one by its index, '
+            f"as in {example}."
+        )
+    while len(blocks) <= int(index):
+        blocks.add()
+    set_field(blocks[int(index)], f"{rest}={value}")
 
 
 def to_text(message: Message) -> str:

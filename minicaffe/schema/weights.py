@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 Arrays = Sequence[Sequence[np.ndarray]]  # for each layer, for each of its blobs
 
 _LAYER, _V1_LAYER, _V0_LAYER, _BLOBS = 100, 2, 1, 7
+_CLASS_NAME, _COLUMNS = 3002, 3003
 _NAME_AND_BLOBS = {_LAYER: (1, _BLOBS), _V1_LAYER: (4, 6), _V0_LAYER: (1, 50)}
 
 
@@ -48,6 +49,36 @@ def read_weights(path: files.PathLike) -> list[StoredLayer]:
         ]
         _check_count(len(layers), path)
         return [_decode_layer(era, message) for era, message in layers]
+
+
+class StoredNames(NamedTuple):
+    """What a weights file calls its classes and features, and its layers that have blobs."""
+
+    classes: Sequence[str] = ()
+    columns: str = ""
+    layers: Sequence[str] = ()
+
+
+def read_stored_names(path: files.PathLike) -> StoredNames:
+    """Only the start of a caffemodel is read unless it has names, which come before the layers."""
+    found = kinds.identify_file(path, "weights")
+    if found == kinds.HDF5:
+        with hdf5.opened(path) as file:
+            root = file.root.item
+            columns, layers = (str(root.attrs.get(key, "")) for key in ("columns", "layers"))
+            return StoredNames(hdf5.read_class_names(root), columns, layers.splitlines())
+    head = bytes(wire.read_file(path, "weights", 2**12, head=True))
+    tags = (wire.varint(number << 3 | wire.BYTES) for number in (_CLASS_NAME, _COLUMNS))
+    if found != kinds.WEIGHTS or not any(tag in head for tag in tags):
+        return StoredNames()
+    with wire.decoding(path):
+        fields = wire.whole_fields(wire.read_file(path, "weights"))
+        stored = (_decode_layer(_LAYER, each) for each in wire.pick(fields, _LAYER, memoryview))
+        return StoredNames(
+            [decode_name(bytes(name)) for name in wire.pick(fields, _CLASS_NAME, memoryview)],
+            decode_name(bytes(wire.last(fields, _COLUMNS, memoryview, b""))),
+            [layer.name for layer in stored if layer.blobs],
+        )
 
 
 def _check_count(count: int, path: files.PathLike) -> None:
@@ -86,7 +117,9 @@ def write_weights(
     path: files.PathLike, net_param: pb.NetParameter, layers: Arrays, diffs: Arrays | None = None
 ) -> None:
     """Write a caffemodel atomically. `layers[i]` holds the blobs of `net_param.layer[i]`."""
-    name = pb.NetParameter(name=net_param.name)
+    name = pb.NetParameter(name=net_param.name, class_name=net_param.class_name)
+    if net_param.columns:
+        name.columns = net_param.columns
     chunks: wire.Chunks = [name.SerializeToString()]
     for index, (layer, arrays) in enumerate(zip(net_param.layer, layers, strict=True)):
         settings = pb.LayerParameter()
@@ -107,6 +140,12 @@ def write_weights_hdf5(
     """Write /data/<layer>/<index>, and /diff likewise, with the arguments of `write_weights`."""
     renamed = set()
     with hdf5.created(path) as file:
+        hdf5.write_class_names(file, net_param.class_name)
+        if net_param.columns:
+            file.attrs["columns"] = net_param.columns
+        if net_param.class_name or net_param.columns:  # HDF5 does not keep the layers' order.
+            weighted = [s.name for s, own in zip(net_param.layer, layers, strict=True) if len(own)]
+            file.attrs["layers"] = "\n".join(weighted)
         for title, values in {"data": layers, **({"diff": diffs} if diffs else {})}.items():
             root = file.create_group(title)
             for index, (layer, arrays) in enumerate(zip(net_param.layer, values, strict=True)):

@@ -4,11 +4,11 @@ import logging
 from dataclasses import dataclass
 from functools import partial
 
+from minicaffe.data.dataset import Data
 from minicaffe.errors import NetError, NumericError
-from minicaffe.files import PathLike
 from minicaffe.net import Net
+from minicaffe.net.feed import feed_from
 from minicaffe.net.model import Model
-from minicaffe.net.rewrite import feed_from
 from minicaffe.net.weights import require_trained
 from minicaffe.progress import Progress, unwatched
 from minicaffe.solver import report, scoring
@@ -32,18 +32,18 @@ class Evaluation:
 
 def evaluate(
     model: Model,
-    data: PathLike | None = None,
+    data: Data | None = None,
     iterations: int | None = None,
     progress: Progress = unwatched,
 ) -> Evaluation:
     """Score each record once, or as Caffe does average over `iterations` full batches, which
     are 50 for data of unknown size.
 
-    `data` is an .h5 or .npz file with an array for each top of the data or Input layers.
+    `data` fills the tops of the data or Input layers.
     """
     definition, records = model.definition(), Records.TEST
     if data:
-        feed_from(definition, data, definition.state.phase)
+        feed_from(definition, data, definition.state.phase, model.path)
     elif lacks_data(definition):
         raise NetError("the net has Input or MemoryData layers; fill them with --data FILE")
     elif sample_tops(definition, model.path):

@@ -111,11 +111,20 @@ def build_nets(
         own = replace(context, source=source)
         if nets:
             own = replace(own, world=1)
+            _name_as(definition, nets[0])
         if edit:
             edit(definition)
         state = definition.state
         nets.append(Net(definition, state.phase, state.level, context=own, fused=fused))
     return nets
+
+
+def _name_as(definition: pb.NetParameter, trained: Net) -> None:
+    """Test data must number its classes and order its features as the training data does."""
+    if trained.class_names:
+        definition.class_name[:] = trained.class_names
+    if trained.columns:
+        definition.columns = trained.columns
 
 
 def snapshot_prefix(param: pb.SolverParameter, source: Path | None) -> str:

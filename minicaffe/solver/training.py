@@ -6,15 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from minicaffe.data.classes import Labels, read_names
+from minicaffe.data.dataset import Data
 from minicaffe.errors import NetError, SolverError
 from minicaffe.files import PathLike
 from minicaffe.layers.base import TEST
 from minicaffe.net import weights as stored
 from minicaffe.net.definition import read_definition
-from minicaffe.net.rewrite import feed_from
+from minicaffe.net.feed import feed_from
+from minicaffe.net.settings import names_layer, set_in_net
 from minicaffe.progress import Progress, unwatched
 from minicaffe.schema import is_solver, pb, set_field, source_path
 from minicaffe.solver import scoring
+from minicaffe.solver.assignments import apply_to_solver
 from minicaffe.solver.diagnosis import missing_loss
 from minicaffe.solver.epoch import Epoch
 from minicaffe.solver.feeding import Records, lacks_data, sample_tops
@@ -42,11 +46,13 @@ class TrainingOptions:
     """Caffemodels to fine-tune from, in place of the solver's."""
     snapshot: PathLike | None = None
     """A .solverstate to resume from."""
-    data: PathLike | None = None
-    test_data: PathLike | None = None
-    """Files with an array for each top of the data or Input layers."""
+    data: Data | None = None
+    test_data: Data | None = None
+    """Records for the tops of the data or Input layers."""
+    labels: Labels = None
+    """The names of the classes. By default they are those in the data, sorted."""
     assignments: Sequence[str] = ()
-    """Changes to the solver, each as FIELD=VALUE."""
+    """Changes to the solver as FIELD=VALUE, and to its nets as LAYER.FIELD=VALUE."""
     level: int | None = None
     stages: Sequence[str] = ()
 
@@ -129,8 +135,7 @@ class Training:
 
     def _apply_options(self) -> None:
         param, source, options = self.param, self.source, self._options
-        for assignment in options.assignments:
-            set_field(param, assignment)
+        self._net_assignments = apply_to_solver(param, source, options.assignments)
         if not param.HasField("max_iter"):
             raise SolverError(f"{source}: max_iter is missing; add it, or give --set max_iter=N")
         if options.weights or options.snapshot:
@@ -161,6 +166,11 @@ class Training:
         """Point the next net at its data. The solver builds them in the order of `net_sources`."""
         options, index = self._options, len(self._records)
         source = source_path(net_sources(self.param, self.source)[index]) or self.source
+        for assignment in self._net_assignments:
+            if names_layer(definition, assignment):
+                set_in_net(definition, assignment)
+        if options.labels:
+            definition.class_name[:] = read_names(options.labels)
         synthetic, unfilled = sample_tops(definition, source), lacks_data(definition)
         path = options.test_data if index else options.data
         records = Records.SYNTHETIC if synthetic and not path else Records.TEST
@@ -172,12 +182,12 @@ class Training:
                 self._whole_tests.add(index - 1)
         self._records.append(records)
         if path:
-            feed_from(definition, path, definition.state.phase)
+            feed_from(definition, path, definition.state.phase, source)
         elif unfilled:
             which, flag = ("test", "--test-data") if index else ("training", "--data")
             raise NetError(
                 f"the {which} net has Input or MemoryData layers, and nothing fills them. "
-                f"Give {flag} FILE, an .h5 or .npz with an array for each top."
+                f"Give {flag} FILE: arrays, a table, an image list or a folder of classes."
             )
         elif synthetic and not index:
             logger.info(_SYNTHETIC, " and ".join(f'"{name}"' for name in synthetic))

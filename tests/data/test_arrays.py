@@ -11,7 +11,7 @@ from minicaffe.data.arrays import ArrayFile
 from minicaffe.errors import DataError, FileError, FormatError, NetError
 from minicaffe.inference.samples import Samples
 from minicaffe.layers.base import TEST, TRAIN
-from minicaffe.net.rewrite import feed_from
+from minicaffe.net.feed import feed_from
 from minicaffe.random import Random
 from minicaffe.schema import read_net
 from tests.data.samples import assert_same, build, layer, read, write_h5

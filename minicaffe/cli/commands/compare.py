@@ -51,7 +51,7 @@ def _seed(text: str) -> int:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    flags.add_model_flags(parser)
+    flags.add_model_flags(parser, settable=False)
     add("--solver", dest="model", metavar="FILE", help="a solver; it may be MODEL too")
     add_mode = parser.add_mutually_exclusive_group(required=True).add_argument
     add_mode("--caffe", metavar="PYTHON", help="an interpreter that can import real caffe")

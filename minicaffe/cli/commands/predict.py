@@ -52,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
             then=args.then,
             level=args.level,
             stages=args.stage,
+            assignments=args.set,
             root=args.root,
             batch_size=args.batch_size,
             progress=progress,

@@ -14,8 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_model_flags(parser)
     text = "full batches to average over, as in Caffe; default: each record once"
     parser.add_argument("--iterations", type=flags.positive, metavar="N", help=text)
-    text = "an .h5 or .npz with an array for each data top"
-    parser.add_argument("--data", "--test-data", metavar="FILE", help=text)
+    parser.add_argument("--data", "--test-data", metavar="FILE", help=flags.DATA_HELP)
+    flags.add_labels_flag(parser)
     flags.add_device_flags(parser)
 
 

@@ -36,10 +36,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--model", help=argparse.SUPPRESS)
     flags.add_weights_flag(parser)
     add("--snapshot", metavar="FILE", help="a .solverstate to resume from")
-    add("--data", metavar="FILE", help="an .h5 or .npz with an array for each data top")
+    add("--data", metavar="FILE", help=flags.DATA_HELP)
     add("--test-data", metavar="FILE", help="the same for the test nets")
-    text = "change a solver field; may be repeated"
-    add("--set", action="append", default=[], metavar="FIELD=VALUE", help=text)
+    flags.add_labels_flag(parser)
+    flags.add_set_flag(parser, "a solver's field, or a layer's")
     add("--sigint-effect", choices=_EFFECTS, default="stop", help="default stop")
     add("--sighup-effect", choices=_EFFECTS, default="snapshot", help="default snapshot")
     flags.add_state_flags(parser)
@@ -81,6 +81,7 @@ def _training(args: argparse.Namespace) -> "Training":
         snapshot=args.snapshot,
         data=args.data,
         test_data=args.test_data,
+        labels=args.labels,
         assignments=args.set,
         level=args.level,
         stages=args.stage,

@@ -6,9 +6,11 @@ from math import prod
 import numpy as np
 
 from minicaffe.data.arrays import Table
+from minicaffe.data.dataset import open_data
 from minicaffe.data.rows import Rows
 from minicaffe.data.streams import Draws
 from minicaffe.data.transform import batch_array
+from minicaffe.errors import NetError
 from minicaffe.layers.base import require
 from minicaffe.layers.data.source import Source
 from minicaffe.layers.registry import register_layer
@@ -19,8 +21,9 @@ from minicaffe.schema import pb
 
 @register_layer("HDF5Data")
 class HDF5Data(Source):
-    """Each top reads the array of its name from `source`: an HDF5 file, an .npz file, or a list
-    of those. A `transform_param`, which Caffe refuses here, applies to the first top."""
+    """Each top reads the array of its name from `source`: an HDF5 file, an .npz file, a list of
+    those, or any table that `open_data` reads. A `transform_param`, which Caffe refuses here,
+    applies to the first top."""
 
     param_blocks = ("hdf5_data_param", "transform_param")
     settings: pb.HDF5DataParameter
@@ -35,7 +38,11 @@ class HDF5Data(Source):
         return [file.name for file in self._table.files]
 
     def open(self, tops: int) -> list[Shape]:
-        self._table = Table(self.source(), self.layer_param.top, self.folder)
+        self.dataset = self.offered() or open_data(self.settings.source, self.needs, self.folder)
+        table, names = self.dataset.records, list(self.layer_param.top)
+        if not isinstance(table, Table):
+            raise NetError(f'"{self.source()}" holds images; read it with an ImageData layer')
+        self._table = table if table.names == names else table.of(names)
         # Caffe takes no seed here, so ours is derived from the net's stream without moving it.
         name = "\0".join([self.layer_param.name, *self.layer_param.top]).encode()
         self.seeds = (zlib.crc32(name + self.context.random.state().tobytes()),)

@@ -1,9 +1,11 @@
-"""ImageData: the images of a list."""
+"""ImageData: the images of a list, or of a folder for each class."""
 
 import logging
 
 from minicaffe.data.batches import ListBatches, ListedImages, Share
-from minicaffe.data.lists import read_image_list
+from minicaffe.data.dataset import Dataset
+from minicaffe.data.image_sets import open_images
+from minicaffe.data.lists import ImageList
 from minicaffe.data.streams import Order
 from minicaffe.layers.data.image_source import ImageSource, Producer
 from minicaffe.layers.registry import register_layer
@@ -27,7 +29,10 @@ class ImageData(ImageSource):
 
     def open(self, tops: int) -> list[Shape]:
         settings = self.settings
-        listing = read_image_list(self.source(), settings.root_folder, self.folder)
+        offered = self.offered()
+        if not (offered and isinstance(listing := offered.records, ImageList)):
+            listing = open_images(self.source(), self.needs, settings.root_folder, self.folder)
+        self.dataset = offered or Dataset(listing, self.needs.tops, "", listing.class_names)
         size = (settings.new_height, settings.new_width)
         self._images = ListedImages(listing, settings.is_color, size)
         shuffle = self.draw_seed(settings.shuffle)

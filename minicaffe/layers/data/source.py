@@ -1,11 +1,15 @@
 """What every layer that serves records has in common."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from minicaffe.data import handover
+from minicaffe.data.dataset import Dataset
+from minicaffe.data.needs import Needs
 from minicaffe.data.transform import Transform
 from minicaffe.errors import FileError, NetError, SolverError
 from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, Role, require
@@ -40,6 +44,7 @@ class Source(OpsLayer):
     settings: _FileSettings
 
     shapes_are_guessed = False
+    dataset: Dataset | None = None
     batch_size = 0
     position = 0
     """The records served so far, by all the workers together."""
@@ -121,6 +126,15 @@ class Source(OpsLayer):
     def source(self) -> Path:
         require(self.settings.source, f"{self.param_blocks[0]} needs a source")
         return self.resolve_path(self.settings.source)
+
+    @property
+    def needs(self) -> Needs:
+        return replace(self.context.needs, tops=tuple(self.layer_param.top))
+
+    def offered(self) -> Dataset | None:
+        """The records that `feed_from` opened for this layer."""
+        require(self.settings.source, f"{self.param_blocks[0]} needs a source")
+        return handover.take(self.settings.source, self.needs, leave=self.context.dry)
 
     @property
     def folder(self) -> Path | None:
