@@ -1,5 +1,6 @@
 """Making data sets: from an image list, from a VOCdevkit, and their mean image."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,18 +13,22 @@ from minicaffe import files, outputs
 from minicaffe.data import voc
 from minicaffe.data.arrays import Table, array_file_kind
 from minicaffe.data.batches import ListedImages, decoders
+from minicaffe.data.classes import Labels, read_names
 from minicaffe.data.database import Database
 from minicaffe.data.datums import encoded_datum, raw_datum
 from minicaffe.data.hdf5_writer import write_hdf5
+from minicaffe.data.image_sets import open_images
 from minicaffe.data.images import decode_image, encode_image
-from minicaffe.data.lists import read_image_list
 from minicaffe.data.lmdb_file import Lmdb
+from minicaffe.data.needs import Needs
 from minicaffe.data.stores import LevelDb, backend_of
 from minicaffe.errors import DataError, FileError, format_shape
 from minicaffe.ops import Shape
 from minicaffe.progress import Progress, unwatched
 from minicaffe.random import Random
 from minicaffe.schema.blobs import legacy_blob
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -47,19 +52,26 @@ def convert_images(
     same_size: bool = False,
     encoding: str | None = None,
     replace: bool = False,
+    labels: Labels = None,
     progress: Progress = unwatched,
 ) -> int:
-    """Write the images of a list to a data set, and return their number.
+    """Write the images of a list, or of a folder for each class, and return their number.
 
     `backend` is "lmdb", "leveldb" or "hdf5"; by default the output's name chooses HDF5, or else
     LMDB. `size` is the height and width to resize to. An `encoding` of None stores raw pixels, ""
-    keeps each file's own format, and an extension such as "png" chooses one.
+    keeps each file's own format, and an extension such as "png" chooses one. Class names are
+    numbered as in `labels`, or else in sorted order.
     """
     backend = backend or ("hdf5" if output.suffix.lower() in (".h5", ".hdf5") else "lmdb")
     outputs.check_data_set(output, backend)
     if backend == "hdf5" and encoding is not None:
         raise DataError("HDF5 holds pixels; drop -encoded and -encode_type, or write an LMDB.")
-    images = ListedImages(read_image_list(listing, root), not gray, size)
+    needs = Needs(class_names=tuple(read_names(labels or ())))
+    images = ListedImages(open_images(listing, needs, root), not gray, size)
+    if names := images.listing.class_names:
+        logger.info("The classes, from label 0: %s", ", ".join(names))
+        if backend != "hdf5" and not shuffle and listing.is_dir():
+            logger.warning("The records are sorted by class. For training, add -shuffle.")
     image_set = ImageSet(images, progress, shuffle, seed)
     if backend == "hdf5":
         image_set.write_hdf5(output, replace)
@@ -110,7 +122,7 @@ class ImageSet:
                     rows["label"] = labels[indices] if labels.shape[1] > 1 else labels[indices, 0]
                 yield rows
 
-        write_hdf5(path, batches(), replace)
+        write_hdf5(path, batches(), replace, self.images.listing.class_names)
 
     def write_database(
         self, path: Path, backend: str, replace: bool, encoding: str | None, same_size: bool

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from minicaffe import files
-from minicaffe.data.arrays import array_file_kind
-from minicaffe.data.lists import IMAGE_ENDING, is_number
+from minicaffe.data.arrays import ArrayFile, array_file_kind
+from minicaffe.data.lists import IMAGE_ENDING, is_number, read_file_list
 
 
 class Form(Enum):
@@ -82,3 +82,11 @@ def form_of(path: Path) -> Form:
     if len(last) == 2 and is_number(last[1]) and not is_number(last[0]):
         return Form.IMAGES
     return Form.SHEET if len(last) > 1 and any(map(is_number, last)) else Form.ARRAY_LIST
+
+
+def array_names(source: str) -> set[str] | None:
+    """Those in a file of arrays or a list of such files. Other data has none."""
+    form = form_of(Path(source)) if source and not parts_of(source) else None
+    if form not in (Form.ARRAYS, Form.ARRAY_LIST):
+        return None
+    return set(ArrayFile(source if form is Form.ARRAYS else read_file_list(source)[0]).names())

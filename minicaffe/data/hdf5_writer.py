@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from math import prod
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 from minicaffe import files
 from minicaffe.data.arrays import array_file_kind
 from minicaffe.errors import DataError, FileError, format_shape
+from minicaffe.schema.hdf5 import write_class_names
 
 if TYPE_CHECKING:
     import h5py
@@ -52,7 +53,9 @@ class _QuietFile(io.FileIO):
 
 
 @contextmanager
-def _appending(path: Path, new: bool, writer: str = "") -> Iterator[Callable[[Rows], None]]:
+def _appending(
+    path: Path, new: bool, writer: str = "", class_names: Sequence[str] = ()
+) -> Iterator[Callable[[Rows], None]]:
     import h5py
 
     def append(rows: Rows) -> None:
@@ -64,6 +67,7 @@ def _appending(path: Path, new: bool, writer: str = "") -> Iterator[Callable[[Ro
         with h5py.File(stream, "w" if new else "r+") as file:
             if writer:
                 file.attrs[_WRITER] = np.bytes_(writer)
+            write_class_names(file, class_names)
             yield append
         stream.check()
 
@@ -86,9 +90,20 @@ def _extend(file: "h5py.File", name: str, array: np.ndarray) -> None:
     dataset[start:] = array
 
 
-def write_hdf5(path: files.PathLike, batches: Iterable[Rows], replace: bool = False) -> None:
-    """Join batches of named arrays along their first axis. The file appears whole or not at all."""
-    with files.atomic_path(path, replace=replace) as temporary, _appending(temporary, True) as add:
+def write_hdf5(
+    path: files.PathLike,
+    batches: Iterable[Rows],
+    replace: bool = False,
+    class_names: Sequence[str] = (),
+) -> None:
+    """Join batches of named arrays along their first axis. The file appears whole or not at all.
+
+    `class_names` say what the numbers in "label" stand for.
+    """
+    with (
+        files.atomic_path(path, replace=replace) as temporary,
+        _appending(temporary, True, "", class_names) as add,
+    ):
         for rows in batches:
             add(rows)
 

@@ -56,7 +56,8 @@ def open_images(path: Path, needs: Needs, root: str = "", folder: Path | None = 
     head = [line for _, line in lines[:20]]
     find = Finder(path, root, folder)
     in_table = sum(bool(_IN_A_TABLE.search(line)) for line in head)
-    if path.suffix.lower() in (".csv", ".tsv") or 2 * in_table >= len(head):
+    heading = re.search(r"[,;|\t]", head[0]) and not re.search(rf"^#|{IMAGE_ENDING}|\d$", head[0])
+    if 2 * in_table >= len(head) or (heading and re.search(IMAGE_ENDING, head[-1])):
         return _from_sheet(Sheet(path, [top.casefold(), *_HEADINGS]), top, needs, find)
     matches = [_NAME_AND_REST.fullmatch(line) for line in head]
     plain = [m and m[1] == m[0][: m.end(1)] and _are_numbers(m[2] or "") for m in matches[:1]]
@@ -77,7 +78,8 @@ def lists_images(sheet_path: Path, needs: Needs) -> bool:
         if not re.search(IMAGE_ENDING, files.decode(file.read(2**16))):
             return False
     sheet = Sheet(sheet_path, _HEADINGS)
-    cells = sheet.row(0)
+    if len(cells := sheet.row(0)) == 1:
+        return True
     taken = {at for top in needs.label_tops for at in columns.named_like(sheet, top, needs)}
     rest = [at for at in range(len(cells)) if at not in taken and not columns.is_index(sheet, at)]
     numbers = sum(bool(is_number(cells[at])) for at in rest)

@@ -21,13 +21,14 @@ _UNQUOTED = "\x1f"  # divides cells once their quotes are gone
 
 
 class Sheet:
-    """`known` holds names, in lower case, that mark a row as the header.
+    """`known` holds names, in lower case, that mark a row as the header. `rows` is how many
+    the table should have, if another file tells.
 
     Attributes:
         names: of each column. They are empty if there is no header.
     """
 
-    def __init__(self, path: PathLike, known: Sequence[str] = ()) -> None:
+    def __init__(self, path: PathLike, known: Sequence[str] = (), rows: int = 0) -> None:
         self.path = path
         self._split(read_plain_text(path, "table"))
         sample = [self._cells(line) for line in self._lines[:_SAMPLE]]
@@ -36,6 +37,8 @@ class Sheet:
         usual = Counter(map(len, reversed(sample))).most_common(1)[0][0]
         start = _first_row(sample, usual, known)
         self.has_header = _is_header(sample[start], sample[start + 1 :], known)
+        if rows and usual == 1 and len(self._lines) - start == rows + 1:
+            self.has_header |= sample[start] not in sample[start + 1 :] or sample[start] == ["0"]
         if start:
             logger.info('"%s": skipping the title above line %d.', path, self.line_numbers[start])
         self.names = sample[start] if self.has_header else [""] * usual

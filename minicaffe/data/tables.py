@@ -32,6 +32,10 @@ class Gathered:
     class_names: list[str] = field(default_factory=list)
     columns: str = ""
 
+    @property
+    def counts(self) -> list[int]:
+        return [array.shape[0] for array in self.arrays.values() if array.shape]
+
     def table(self) -> Table:
         tops = [top for top in self.needs.tops if top in self.arrays]
         return Table(NamedArrays(self.source, self.arrays), tops)
@@ -132,8 +136,7 @@ def _matlab(found: Gathered, path: Path, choices: Choices) -> None:
     variables, needs = matlab.read_variables(path), found.needs
     names = {top: _name(top, each, [*variables], path, needs) for top, each in choices.items()}
     arrays = {top: variables[name] for top, name in names.items() if name in variables}
-    counts = [array.shape[0] for array in found.arrays.values() if array.shape]
-    for top, values in matlab.by_sample(arrays, needs.width, counts).items():
+    for top, values in matlab.by_sample(arrays, needs.width, found.counts).items():
         found.add_array(top, values)
 
 
@@ -152,7 +155,7 @@ def _libsvm(found: Gathered, path: Path, choices: Choices) -> None:
 def _sheet(found: Gathered, path: Path, choices: Choices) -> None:
     needs = found.needs
     known = [name.casefold() for name in (*needs.tops, *choices.values()) if name]
-    sheet = Sheet(path, [name for name in known if not name.isdecimal()])
+    sheet = Sheet(path, [name for name in known if not name.isdecimal()], *found.counts[:1])
     everything = range(len(sheet.names))
     taken = set[int]()
     for top in (top for top in choices if top != needs.feature_top):

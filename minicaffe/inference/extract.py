@@ -88,12 +88,16 @@ class Extraction:
         self._blobs = [blobs] if isinstance(blobs, str) else list(dict.fromkeys(blobs))
         if not self._blobs:
             raise NetError("--blobs needs the name of a blob")
+        self._class_names: list[str] = []
         if inputs is None:
             _refuse_preprocessing(preprocessing)
             self.count, self._batches, read = _from_data_layers(model, self._blobs, batch_size)
         else:
             part = inference_part(model.definition(), self._blobs)
             samples = Samples(inputs, part, self._blobs, model.path, preprocessing, root)
+            if samples.names_differ:
+                raise DataError("the inputs have different classes; extract each by itself")
+            self._class_names = samples.class_names
             runner = Runner(model, part, self._blobs, samples, batch_size)
             self.count, self._batches, read = samples.count, _from_samples(runner), samples.files
         self._files = [*model.files, *read]
@@ -126,7 +130,7 @@ class Extraction:
                 shapes.update({name: (self.count, *x.shape[1:]) for name, x in arrays.items()})
                 yield arrays
 
-        write_hdf5(path, rows(), replace)
+        write_hdf5(path, rows(), replace, self._class_names)
         return shapes
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from math import prod
 from pathlib import Path
@@ -11,24 +12,27 @@ import numpy as np
 
 from minicaffe import files
 from minicaffe.data.arrays import ArrayFile, Table, array_file_kind
+from minicaffe.data.dataset import open_data
+from minicaffe.data.forms import Form, array_names, form_of, parts_of
+from minicaffe.data.image_sets import is_image_name, open_images
 from minicaffe.data.images import read_image
-from minicaffe.data.lists import read_image_list
+from minicaffe.data.lists import ImageList, numbered_lines
+from minicaffe.data.needs import Needs
 from minicaffe.errors import DataError, NetError, format_shape
 from minicaffe.inference.preprocessing import Preprocessing, Preprocessor
+from minicaffe.net.needs import needs_of
 from minicaffe.net.net import check_channels_first
 from minicaffe.net.rewrite import input_names
 from minicaffe.net.survey import sample_shapes
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
+from minicaffe.schema.kinds import TEXT, identify_file
 
 Arrays = dict[str, np.ndarray]
 Input = files.PathLike | np.ndarray
-"""An image, a folder or list of images, a file of arrays, or an array in the net's layout."""
+"""An image, a folder or list of images, a table, or an array in the net's layout."""
 Inputs = Input | Iterable[Input]
 
-_IMAGES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".gif", ".tif", ".tiff", ".webp"}
-_LISTS = {".txt", ".lst", ".list"}
-_TABLES = {".h5", ".hdf5", ".npz"}
 _ROWS_BYTES = 2**25  # read from an array file at a time
 
 
@@ -51,6 +55,8 @@ class Samples:
         count: the number of samples.
         batch_size: the batch size that the definition states, or 1.
         files: the files named as inputs, and those of arrays that their lists name.
+        class_names: what the labels stand for, if the inputs name their classes.
+        names_differ: whether some inputs number their classes in another way.
     """
 
     def __init__(
@@ -75,6 +81,10 @@ class Samples:
         options = preprocessing or Preprocessing()
         self._preprocessor = Preprocessor(options, layer, shape, source.parent if source else None)
         self._has_size = bool(self._preprocessor.size) or options.size is not None
+        tops = tuple(dict.fromkeys([*self._inputs, "label"]))
+        self._needs = replace(needs_of(part), tops=tops, labels_optional=True)
+        self.class_names: list[str] = []
+        self.names_differ = False
         self.files = [path for path in given if not isinstance(path, np.ndarray)]
         counts, self._streams = zip(*map(self._open, given), strict=True)
         self.count: int = sum(counts)
@@ -87,32 +97,47 @@ class Samples:
         if isinstance(given, np.ndarray):
             return self._array(given, "array")
         path, name = Path(given), os.fspath(given)
-        suffix = path.suffix.lower()
-        if path.is_dir():
-            return self._folder(path)
-        if suffix in _LISTS:
-            return self._list(path)
-        kind = None if suffix in _IMAGES else array_file_kind(path)
-        if kind == "npy" or suffix == ".npy":
-            return self._array(ArrayFile(name, "array"), name)
-        return self._table(path) if kind else (1, map(self._image, [name]))
+        if not parts_of(name):
+            if path.is_dir():
+                return self._images(open_images(path, self._needs), name)
+            if is_image_name(name) or _is_other_binary(path):
+                return 1, map(self._image, [name])
+            if array_file_kind(path) == "npy" or path.suffix.lower() == ".npy":
+                return self._array(ArrayFile(name, "array"), name)
+            if form_of(path) is Form.ARRAY_LIST and not _lists_arrays(path):
+                return self._images(open_images(path, self._needs, self._root))
+        dataset = open_data(name, self._needs_for(path), root=self._root)
+        if isinstance(dataset.records, ImageList):
+            return self._images(dataset.records)
+        self._note_names(dataset.class_names)
+        return self._table(dataset.records, name)
 
-    def _folder(self, path: Path) -> tuple[int, Iterator[Sample]]:
-        with files.reading(path, "folder"):
-            found = [p for p in sorted(path.iterdir()) if p.suffix.lower() in _IMAGES]
-        if not (found := [p for p in found if not p.name.startswith(".")]):
-            raise DataError(f'The folder "{path}" holds no images.')
-        return len(found), (self._image(str(image)) for image in found)
+    def _needs_for(self, path: Path) -> Needs:
+        """Every array whose name starts with "label" goes along with the inputs."""
+        names = array_names(os.fspath(path))
+        if names is None:
+            return self._needs
+        labels = sorted(name for name in names - {*self._inputs} if name.startswith("label"))
+        tops = (*self._inputs, *labels)
+        return replace(self._needs, tops=tops, class_names=(), labels_optional=False)
 
-    def _list(self, path: Path) -> tuple[int, Iterator[Sample]]:
-        listed = read_image_list(path, self._root)
-        if Path(listed.names[0]).suffix.lower() in _TABLES:
-            return self._table(path)
+    def _note_names(self, names: list[str]) -> None:
+        """Later inputs number their classes as the first does."""
+        if names and self.class_names not in ([], names):
+            self.names_differ = True
+        self.class_names = self.class_names or names
+        self._needs = replace(
+            self._needs, class_names=tuple(self.class_names) or self._needs.class_names
+        )
+
+    def _images(self, listed: ImageList, folder: str = "") -> tuple[int, Iterator[Sample]]:
+        self._note_names(listed.class_names)
         labels = listed.labels[:, 0] if listed.labels.shape[1] == 1 else listed.labels
 
         def images() -> Iterator[Sample]:
             for index, name in enumerate(listed.names):
-                sample = self._image(name, listed.read(index, self._colour()))
+                title = str(Path(folder, name)) if folder else name
+                sample = self._image(title, listed.read(index, self._colour()))
                 yield sample._replace(labels={"label": labels[index]} if labels.size else {})
 
         return len(listed), images()
@@ -131,10 +156,9 @@ class Samples:
         rows = (self._fitted(name, np.asarray(row)[None])[0] for row in stored)
         return count, (Sample(f"{title}[{i}]", {name: x}, {}) for i, x in enumerate(rows))
 
-    def _table(self, path: Path) -> tuple[int, Iterator[Sample]]:
-        others = set(Table(path, self._inputs).files[0].names()).difference(self._inputs)
-        labels = sorted(name for name in others if name.startswith("label"))
-        table = Table(path, [*self._inputs, *labels])
+    def _table(self, table: Table, path: str) -> tuple[int, Iterator[Sample]]:
+        labels = [name for name in table.names if name not in self._inputs]
+        self.files += [part.path for part in parts_of(path).values()]
         self.files += [file.name for file in table.files]
 
         def rows() -> Iterator[Sample]:
@@ -183,3 +207,16 @@ class Samples:
             rows = rows.reshape(len(rows), *wanted)
         check_channels_first(name, rows.shape, self._declared.get(name, ()))
         return self._preprocessor.arrays(rows) if name == self._inputs[0] else rows
+
+
+def _is_other_binary(path: Path) -> bool:
+    """Whether a file can only be an image, whatever its name."""
+    if array_file_kind(path) or path.suffix.lower() in (".mat", ".npy", ".txt", ".csv", ".tsv"):
+        return False
+    return identify_file(path, "input") != TEXT
+
+
+def _lists_arrays(path: Path) -> bool:
+    """As opposed to images whose names have no endings."""
+    first = next(numbered_lines(path, "list"))[1]
+    return first.lower().endswith((".h5", ".hdf5", ".npz"))

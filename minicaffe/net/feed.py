@@ -10,10 +10,9 @@ import numpy as np
 from google.protobuf.message import Message
 
 from minicaffe.data import handover
-from minicaffe.data.arrays import ArrayFile
 from minicaffe.data.dataset import Data, Dataset, open_data
-from minicaffe.data.forms import Form, form_of, parts_of
-from minicaffe.data.lists import ImageList, read_file_list
+from minicaffe.data.forms import array_names, parts_of
+from minicaffe.data.lists import ImageList
 from minicaffe.data.needs import Target
 from minicaffe.errors import DataError, MinicaffeError, NetError, format_shape
 from minicaffe.layers.base import TEST, TRAIN, OpsLayer, Role
@@ -71,7 +70,7 @@ def _feed(definition: pb.NetParameter, data: Data, source: Path | None) -> None:
     name, phase = handover.source_of(dataset), definition.state.phase
     shuffle = _needs_shuffling(definition, dataset, specs[0])
     # Layers that read an array file in order stay in step. Any others must become one.
-    apart = len(specs) > 1 and not shuffle and _array_names(dataset.source) is not None
+    apart = len(specs) > 1 and not shuffle and array_names(dataset.source) is not None
     for spec in specs:
         tops = list(spec.top if apart else dataset.tops)
         if lacking := [top for top in spec.top if top not in dataset.tops]:
@@ -97,7 +96,7 @@ def _layers_to_feed(definition: pb.NetParameter, data: Data) -> list[pb.LayerPar
         if isinstance(data, Dataset | Mapping):
             names: set[str] | None = set(data.tops if isinstance(data, Dataset) else data)
         else:
-            names = set(parts_of(data)) or _array_names(os.fspath(data))
+            names = set(parts_of(data)) or array_names(os.fspath(data))
         if names is None:  # A table or images fill them only if there is nothing else to fill.
             names = {top for spec in specs for top in spec.top if constants == specs}
         specs = [spec for spec in specs if spec not in constants or names.issuperset(spec.top)]
@@ -108,14 +107,6 @@ def _layers_to_feed(definition: pb.NetParameter, data: Data) -> list[pb.LayerPar
             f"{pb.Phase.Name(definition.state.phase)} phase{state_hint(definition)}."
         )
     return specs
-
-
-def _array_names(source: str) -> set[str] | None:
-    """Those in a file of arrays or a list of such files. Other data has none."""
-    form = form_of(Path(source)) if source and not parts_of(source) else None
-    if form not in (Form.ARRAYS, Form.ARRAY_LIST):
-        return None
-    return set(ArrayFile(source if form is Form.ARRAYS else read_file_list(source)[0]).names())
 
 
 def _adopt_names(definition: pb.NetParameter, dataset: Dataset) -> None:

@@ -55,8 +55,8 @@ def test_a_list_without_labels_is_reported(here, caplog):
     write_images(here, pixels(2)).write_text("0.png\n1.png\n")
     assert read(build(LISTED), 1)["label"].tolist() == [0, 0]
     assert "no labels" in caplog.text
-    (here / "list.txt").write_text("0.png cat\n")
-    with pytest.raises(FileError, match=r"line 1.*labels that are numbers"):
+    (here / "list.txt").write_text("0.raw cat\n")
+    with pytest.raises(FileError, match=r"line 1.*a file name, then labels"):
         build(LISTED)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from inspect import cleandoc
 from pathlib import Path
 
-from minicaffe.cli.flags import add_switch
+from minicaffe.cli.flags import add_labels_flag, add_switch
 from minicaffe.cli.output import say, tracking
 from minicaffe.errors import FileError
 from minicaffe.files import ensure_writable
@@ -24,7 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     images = _add(commands, _images)
     images.add_argument("root", nargs="?", default="", metavar="ROOT", help="the images' folder")
-    images.add_argument("source", type=Path, metavar="LIST", help="lines of a name and labels")
+    text = "lines of a name and labels, or a folder with a subfolder for each class"
+    images.add_argument("source", type=Path, metavar="LIST", help=text)
     images.add_argument("output", type=Path, metavar="OUTPUT")
     text = "default: hdf5 for a name in .h5 or .hdf5, else lmdb"
     images.add_argument("--backend", type=str.lower, choices=("lmdb", "leveldb", "hdf5"), help=text)
@@ -37,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_switch(images, "check-size", "refuse images of different sizes")
     add_switch(images, "encoded", "store compressed files, not pixels")
     images.add_argument("--encode-type", default="", metavar="EXT", help="compress as png or jpg")
+    add_labels_flag(images)
 
     mean = _add(commands, _mean)
     mean.add_argument("source", type=Path, metavar="DATA", help="an LMDB, LevelDB, .h5 or .npz")
@@ -85,7 +87,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _images(args: argparse.Namespace) -> None:
-    """An image list to LMDB, LevelDB or HDF5, with convert_imageset's flags.
+    """An image list or a folder to LMDB, LevelDB or HDF5, with convert_imageset's flags.
 
     Example:
         minicaffe convert images photos/ train.txt train.h5 -resize_height 64 -resize_width 64
@@ -105,6 +107,7 @@ def _images(args: argparse.Namespace) -> None:
             same_size=args.check_size,
             encoding=args.encode_type if args.encoded or args.encode_type else None,
             replace=args.overwrite,
+            labels=args.labels,
             progress=progress,
         )
     say(f"Wrote {count:,} images to {args.output}")
