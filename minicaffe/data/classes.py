@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from minicaffe.data import voc
 from minicaffe.data.lists import check_utf8, numbered_lines
+from minicaffe.data.numbering import composed
 from minicaffe.errors import DataError
 from minicaffe.files import PathLike
 
@@ -29,7 +30,7 @@ def read_names(labels: PathLike | Sequence[str]) -> list[str]:
         names = re.split(r"\s*[,;\t]\s*", names[0].strip("[]"))
     if names[1:] and _HEADING.fullmatch(names[0]):
         del names[0]
-    return list(map(_unquoted, _without_numbers(names)))
+    return [composed(_unquoted(name)) for name in _without_numbers(names)]
 
 
 def _without_numbers(lines: list[str]) -> list[str]:

@@ -56,7 +56,7 @@ class Dataset:
         """One top as (records, values), unless it is a map or is too large to look through."""
         records = self.records
         if isinstance(records, ImageList):
-            return records.labels if records.labels.size else None
+            return records.labels if records.labels.size and top != self.tops[0] else None
         shape = records.shapes[records.names.index(top)]
         if prod(shape) > max(shape, default=1) or prod(shape) * self.count > 2**25:
             return None

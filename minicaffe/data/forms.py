@@ -9,6 +9,7 @@ from typing import NamedTuple
 from minicaffe import files
 from minicaffe.data.arrays import ArrayFile, array_file_kind
 from minicaffe.data.lists import IMAGE_ENDING, is_number, read_file_list
+from minicaffe.errors import FormatError
 
 
 class Form(Enum):
@@ -67,6 +68,8 @@ def form_of(path: Path) -> Form:
         return Form.ARRAYS
     with files.reading(path, "data file"), open(path, "rb") as file:
         text = files.decode(file.read(2**20))
+    if not text.strip() and len(text) < 2**20:
+        raise FormatError(f'The data file "{path}" is empty.')
     lines = [line.strip()[:1000] for line in text.split("\n", 200)[:200] if line.strip()][:20]
     if suffix in (".csv", ".tsv", ".tab"):
         return Form.SHEET

@@ -63,7 +63,7 @@ def open_images(path: Path, needs: Needs, root: str = "", folder: Path | None = 
     plain = [m and m[1] == m[0][: m.end(1)] and _are_numbers(m[2] or "") for m in matches[:1]]
     if any(matches) and not all(plain) and not is_number(head[0].split()[-1]):
         return _from_lines(path, lines, top, needs, find)
-    if any(line.startswith(("#", '"', "'")) for line in head) and any(matches):
+    if any(line.startswith(("# ", '"', "'")) for line in head) and any(matches):
         return _from_lines(path, lines, top, needs, find)
     listing = read_image_list(path, root, folder)
     if listing.labels.shape[1] != 1:
@@ -134,7 +134,7 @@ def _from_lines(
     """Lines whose file names end as images do, below any heading. Labels may then be words."""
     names, cells, numbers = list[str](), list[str](), list[int]()
     for number, line in lines:
-        match = None if line.startswith("#") else _NAME_AND_REST.fullmatch(line)
+        match = None if line.startswith("# ") else _NAME_AND_REST.fullmatch(line)
         if match:
             names.append(match[1])
             cells.append(" ".join((match[2] or "").strip("\"'").split()))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -23,8 +24,14 @@ class Numbered(NamedTuple):
     names: Sequence[str] = ()
 
 
+def composed(name: str) -> str:
+    """One spelling for accents, which macOS stores apart from their letters."""
+    return normalize("NFC", name)
+
+
 def from_words(cells: Sequence[str], top: str, needs: Needs, where: Where) -> Numbered:
     """Labels written as text: a number, a name, or several of either with , ; or | between."""
+    cells = list(map(composed, cells))
     target, distinct = needs.targets.get(top), set(cells)
     if all(map(is_number, distinct)):
         return from_written_numbers(np.array(cells, np.float64), top, needs, where)
@@ -51,6 +58,7 @@ def from_words(cells: Sequence[str], top: str, needs: Needs, where: Where) -> Nu
 
 def from_names(cells: Sequence[str], top: str, needs: Needs, where: Where) -> Numbered:
     """One class name for each record."""
+    cells = list(map(composed, cells))
     rows = [[cell] for cell in cells]
     if needs.targets.get(top) is Target.CLASSES:
         return _indicators(rows, needs, where, sorted(set(cells)))
@@ -153,7 +161,7 @@ def _refuse_strays(cells: Sequence[str], needs: Needs, where: Where) -> None:
     few_words = 10 * sum(bool(is_number(cell)) for cell in cells) >= 6 * len(cells)
     spellings: dict[str, str] = {}
     for row, cell in enumerate(cells):
-        word = cell.casefold()
+        word = normalize("NFKC", cell).casefold().removesuffix(".")
         if cell in needs.class_names:
             continue
         is_total = row == len(cells) - 1 and word in ("total", "sum") and word not in spellings

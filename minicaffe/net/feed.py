@@ -65,6 +65,9 @@ def feed_from(
 
 def _feed(definition: pb.NetParameter, data: Data, source: Path | None) -> None:
     dataset, specs = open_for(definition, data), _layers_to_feed(definition, data)
+    labelled = any(top in needs_of(definition).targets for top in dataset.tops[1:])
+    if dataset.is_images and labelled and not dataset.arrays():
+        raise DataError(f'"{dataset.source}" has no labels. Put one after each image\'s name.')
     _adopt_names(definition, dataset)
     check_class_count(definition, dataset)
     name, phase = handover.source_of(dataset), definition.state.phase

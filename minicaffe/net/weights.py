@@ -275,7 +275,7 @@ def _check_shape(step: Step, slot: int, found: Sequence[int], legacy: bool, wher
         elif axes and found[1:] == shape[1:] and not legacy:
             block = "convolution_param" if step.type == "Convolution" else "inner_product_param"
             flag = shlex.quote(f"{step.name}.{block}.num_output={found[0]}")
-            advice = f"To use the file's outputs, add --set {flag}. {_RENAME}"
+            advice = f"{_RENAME} To use the file's outputs, add: --set {flag}"
     raise WeightsError(
         f'Blob {slot} of layer "{step.name}" ({step.type}) has shape {format_shape(shape)} in the '
         f"net and {format_shape(found)} in {where}{axes}. {advice}"

@@ -90,6 +90,10 @@ def test_test_data_follows_the_columns_and_classes_of_training(here):
         opened("a,b,label\n1,2,bee\n", needs)
 
 
+def test_accents_have_one_spelling(here):
+    assert opened("a,label\n1,caf\xe9\n2,cafe\u0301\n").class_names == ["caf\xe9"]
+
+
 def test_several_labels_and_several_tops(here):
     expected = [[1, 1], [-1, -1], [-1, 1]]
     text = "a,b,label\n1.5,1234,dog;cat\n-0.25,7,\n3,8,dog\n"
