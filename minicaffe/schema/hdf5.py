@@ -85,7 +85,7 @@ class Reader:
 def opened(path: files.PathLike) -> Iterator[Reader]:
     with wire.decoding(path):
         try:
-            with Links(Stamps()) as links:
+            with files.unchanged(path), Links(Stamps()) as links:
                 yield Reader(path, links)
         except MinicaffeError:
             raise
