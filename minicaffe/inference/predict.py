@@ -45,6 +45,7 @@ def predict(
     then: NetSource | None = None,
     level: int | None = None,
     stages: Sequence[str] = (),
+    assignments: Sequence[str] = (),
     root: PathLike = "",
     batch_size: int | None = None,
     progress: Progress = unwatched,
@@ -67,12 +68,13 @@ def predict(
         output: where to write boxes, masks or images: a picture's file, or a folder for several.
         overwrite: let them replace files other than the inputs.
         then: a second net, whose inputs are blobs of the first.
+        assignments: changes to layers, each as LAYER.FIELD=VALUE.
         root: what the names in an image list are relative to.
         progress: called with the number of samples done and their total.
     """
     check_count("top", top)
     check_count("batch_size", batch_size)
-    named = Model(model, weights, level=level, stages=stages, then=then)
+    named = Model(model, weights, level=level, stages=stages, then=then, assignments=assignments)
     named = named.in_folder(run_folder.DEPLOY)
     whole = named.definition()
     blob = blob or only_output(inference_part(whole))

@@ -12,8 +12,9 @@ from minicaffe.data.examples import find_model
 from minicaffe.errors import DataError, FileError, FormatError, NetError, NumericError
 from minicaffe.files import PathLike
 from minicaffe.net import Net, run_folder
+from minicaffe.data.dataset import Data
+from minicaffe.net.feed import feed_from
 from minicaffe.net.model import Model
-from minicaffe.net.rewrite import feed_from
 from minicaffe.net.weights import require_trained
 from minicaffe.progress import Progress, unwatched
 from minicaffe.schema import NetSource, pb, source_path
@@ -62,7 +63,7 @@ def recount(
 
 def evaluate(
     model: Model | NetSource,
-    data: PathLike | None = None,
+    data: Data | None = None,
     iterations: int | None = None,
     progress: Progress = unwatched,
     *,
@@ -74,7 +75,7 @@ def evaluate(
     Each record counts once. With `iterations`, the outputs and the loss are instead means over so
     many full batches, as in Caffe. Data of unknown size gets 50.
 
-    `data` is a file with an array for each top of the data or Input layers. A deploy net is scored
+    `data` fills the tops of the data or Input layers. A deploy net is scored
     against its labels, if it has any.
     """
     if not isinstance(model, Model):
@@ -98,13 +99,13 @@ def evaluate(
 def _evaluate(
     model: Model,
     definition: pb.NetParameter,
-    data: PathLike | None,
+    data: Data | None,
     iterations: int | None,
     progress: Progress,
 ) -> Evaluation:
     records = Records.TEST
     if data:
-        feed_from(definition, data, definition.state.phase)
+        feed_from(definition, data, definition.state.phase, model.path)
     elif lacks_data(definition):
         raise NetError("the net has Input or MemoryData layers; fill them with --data FILE")
     elif sample_tops(definition, model.path):

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from minicaffe.data.classes import Labels
+from minicaffe.data.dataset import Data
 from minicaffe.data.examples import find_model
 from minicaffe.files import PathLike
 from minicaffe.progress import Progress, unwatched
@@ -57,12 +59,13 @@ class Trained:
 
 def train(
     solver: PathLike,
-    data: PathLike | None = None,
-    test_data: PathLike | None = None,
+    data: Data | None = None,
+    test_data: Data | None = None,
     *,
     weights: PathLike | Sequence[PathLike] = (),
     snapshot: PathLike | None = None,
     assignments: Sequence[str] = (),
+    labels: Labels = None,
     keep_best: bool = False,
     level: int | None = None,
     stages: Sequence[str] = (),
@@ -78,6 +81,7 @@ def train(
         data=data,
         test_data=test_data,
         assignments=assignments,
+        labels=labels,
         level=level,
         stages=stages,
         keep_best=keep_best,
