@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from minicaffe.net.survey import Summary as Summary
     from minicaffe.pycaffe.alias import install_as_caffe as install_as_caffe
     from minicaffe.pycaffe.opencv import readNetFromCaffe as readNetFromCaffe
+    from minicaffe.recipes.tune import Tuned as Tuned
+    from minicaffe.recipes.tune import tune as tune
     from minicaffe.reports.summary import summary as summary
     from minicaffe.runtime import set_device as set_device
     from minicaffe.runtime import set_mode_cpu as set_mode_cpu
@@ -62,6 +64,7 @@ _HOMES = {
     "net.survey": ["Summary"],
     "pycaffe.alias": ["install_as_caffe"],
     "pycaffe.opencv": ["readNetFromCaffe"],
+    "recipes.tune": ["Tuned", "tune"],
     "reports.summary": ["summary"],
     "runtime": ["set_device", "set_mode_cpu", "set_mode_gpu", "set_random_seed", "set_tf32"],
     "solver": [

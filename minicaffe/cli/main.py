@@ -14,7 +14,7 @@ from minicaffe.cli import flags, output
 from minicaffe.errors import MinicaffeError, suggest
 
 COMMANDS = (
-    *("train", "test", "examples", "time", "compare", "run", "summary", "draw", "plot"),
+    *("train", "test", "tune", "examples", "time", "compare", "run", "summary", "draw", "plot"),
     *("predict", "extract", "export", "convert", "device_query"),
 )
 _INTRODUCTION = """usage: minicaffe COMMAND [flags]

@@ -93,3 +93,12 @@ def array_names(source: str) -> set[str] | None:
     if form not in (Form.ARRAYS, Form.ARRAY_LIST):
         return None
     return set(ArrayFile(source if form is Form.ARRAYS else read_file_list(source)[0]).names())
+
+
+def absolute_source(source: files.PathLike) -> str:
+    """The same data, by a name that works from any folder."""
+    named = [
+        f"{top}={part.path.absolute()}{':' * bool(part.choice)}{part.choice}"
+        for top, part in parts_of(source).items()
+    ]
+    return ",".join(named) or os.path.abspath(source)

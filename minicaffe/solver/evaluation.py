@@ -8,11 +8,11 @@ from functools import partial
 from math import nan
 
 from minicaffe.data.classes import Labels
+from minicaffe.data.dataset import Data
 from minicaffe.data.examples import find_model
 from minicaffe.errors import DataError, FileError, FormatError, NetError, NumericError
 from minicaffe.files import PathLike
 from minicaffe.net import Net, run_folder
-from minicaffe.data.dataset import Data
 from minicaffe.net.feed import feed_from
 from minicaffe.net.model import Model
 from minicaffe.net.weights import require_trained

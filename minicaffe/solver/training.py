@@ -117,7 +117,11 @@ class Training:
 
     def _read(self, path: Path) -> tuple[pb.SolverParameter, Path]:
         if path.is_dir():
-            path /= run_folder.SOLVER
+            param = read_settings(path / run_folder.SOLVER)
+            if param.net and Path(param.net).name == run_folder.NET:  # The folder may have moved.
+                param.net = str((path / run_folder.NET).absolute())
+                param.snapshot_prefix = str(path / (Path(param.snapshot_prefix).name or "snapshot"))
+            return param, path / run_folder.SOLVER
         if is_solver(path):
             return read_settings(path), path
         beside = path.with_name(f"{path.stem}_solver.prototxt")

@@ -124,7 +124,7 @@ class Source(OpsLayer):
             self.restart()
 
     def source(self) -> Path:
-        require(self.settings.source, f"{self.param_blocks[0]} needs a source")
+        require(self.settings.source, f"{self.param_blocks[0]} needs a source, or --data")
         return self.resolve_path(self.settings.source)
 
     @property
@@ -133,7 +133,7 @@ class Source(OpsLayer):
 
     def offered(self) -> Dataset | None:
         """The records that `feed_from` opened for this layer."""
-        require(self.settings.source, f"{self.param_blocks[0]} needs a source")
+        require(self.settings.source, f"{self.param_blocks[0]} needs a source, or --data")
         return handover.take(self.settings.source, self.needs, leave=self.context.dry)
 
     @property

@@ -1,0 +1,1 @@
+"""Whole jobs, from a user's data to a folder with a scored model: `tune` and `finetune`."""

@@ -1,0 +1,87 @@
+"""Writing a trained net as a run's folder, of files that its user can edit."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+
+from minicaffe import files
+from minicaffe.errors import FileError
+from minicaffe.layers.base import TEST, Role
+from minicaffe.net import Net, run_folder
+from minicaffe.net.rewrite import inference_part, with_inputs
+from minicaffe.net.roles import role_in_net, takes_samples
+from minicaffe.outputs import check_not_input
+from minicaffe.recipes.plan import Plan
+from minicaffe.schema import pb, to_text
+
+_NAMES = run_folder.WEIGHTS, run_folder.DEPLOY, run_folder.NET, run_folder.SOLVER, run_folder.LABELS
+_PROBABILITIES = {"SoftmaxWithLoss": "Softmax", "SigmoidCrossEntropyLoss": "Sigmoid"}
+
+
+def check_free(
+    folder: Path, overwrite: bool, inputs: Sequence[files.PathLike | None], more: Sequence[str] = ()
+) -> None:
+    """Before the work: the folder's files, and `more`, can be written. Others are left alone."""
+    if folder.exists() and not folder.is_dir():
+        raise FileError(f'"{folder}" is a file; name a folder to write.')
+    for path in (folder / name for name in (*_NAMES, *more)):
+        check_not_input(path, inputs)
+        if path.exists() and not overwrite:
+            raise FileError(f'"{path}" already exists. Add --overwrite, or choose another folder.')
+    files.ensure_writable(folder)
+
+
+def write(folder: Path, plan: Plan, trained: Net) -> None:
+    """Everything but the weights. `trained` gives the shapes and the class names."""
+    net, solver = deepcopy(plan.net), deepcopy(plan.solver)
+    if not net.state.ListFields() or net.state == pb.NetState(level=0):
+        net.ClearField("state")
+    # Caffe reads names from the working directory, and would find another run's net there.
+    solver.net = str((folder / run_folder.NET).absolute())
+    solver.snapshot_prefix = str((folder / "snapshot").absolute())
+    texts = {
+        run_folder.NET: to_text(net),
+        run_folder.SOLVER: to_text(solver),
+        run_folder.DEPLOY: to_text(deploy_of(plan, trained)),
+        run_folder.LABELS: "".join(f"{name}\n" for name in trained.class_names),
+    }
+    for name, text in texts.items():
+        if text:
+            with files.atomic_path(folder / name) as temporary:
+                temporary.write_text(text, "utf-8", "surrogateescape")
+        else:
+            (folder / name).unlink(missing_ok=True)
+
+
+def deploy_of(plan: Plan, trained: Net) -> pb.NetParameter:
+    """The net for one sample, up to its main loss's scores or their probabilities."""
+    specs = plan.layers(TEST)
+    losses = [spec for spec in specs if role_in_net(spec) is Role.LOSS and spec.bottom]
+    scores = losses[-1].bottom[:1] if losses else []
+    shapes = {name: (1, *blob.shape[1:]) for name, blob in trained.blobs.items()}
+    part = with_inputs(inference_part(plan.definition(TEST), scores), shapes)
+    deploy = pb.NetParameter(name=part.name, layer=part.layer)
+    readers = {spec.name: spec for spec in specs if takes_samples(spec)}
+    for spec in deploy.layer:
+        spec.ClearField("blobs")
+        if not spec.bottom and spec.name in readers:
+            _keep_preprocessing(readers[spec.name], spec)
+    if losses and (link := _PROBABILITIES.get(losses[-1].type)):
+        name = "prob" if "prob" not in trained.blobs else f"{scores[0]}_prob"
+        last = deploy.layer.add(name=name, type=link, bottom=scores, top=[name])
+        if losses[-1].HasField("softmax_param"):
+            last.softmax_param.CopyFrom(losses[-1].softmax_param)
+    elif losses and losses[-1].type == "HingeLossMultiLabel":
+        deploy.layer[-1].threshold_param.threshold = 0  # which tells `predict` to list labels
+    return deploy
+
+
+def _keep_preprocessing(reader: pb.LayerParameter, source: pb.LayerParameter) -> None:
+    """Caffe ignores these blocks on an Input layer, and `predict` applies them."""
+    transform = deepcopy(reader.transform_param)
+    transform.ClearField("mirror")
+    if transform.ListFields():
+        source.transform_param.CopyFrom(transform)
+    if reader.image_data_param.new_height and transform.crop_size:
+        source.image_data_param.new_height = reader.image_data_param.new_height
+        source.image_data_param.new_width = reader.image_data_param.new_width
