@@ -24,7 +24,8 @@ def read_numbers(
         if points_may_group and not any(map(_decimal_mark(".").search, lines)):
             raise ValueError("points may group digits")
     except ValueError:
-        rows = (line.split(sep) for line in lines)
+        # A tab inside a cell must neither divide it nor pass for a space between digits.
+        rows = ((line if sep == "\t" else line.replace("\t", "\v")).split(sep) for line in lines)
         chosen = ["\t".join([cells[column] for column in columns]) for cells in rows]
         values = _respelt(chosen, points_may_group, where)
     for row, column in np.argwhere(~np.isfinite(values))[:1].tolist():

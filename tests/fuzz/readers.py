@@ -9,9 +9,11 @@ from PIL import Image
 from minicaffe import schema
 from minicaffe.data import png
 from minicaffe.data.arrays import ArrayFile
+from minicaffe.data.dataset import open_data
 from minicaffe.data.datums import Datums, encoded_datum, raw_datum
 from minicaffe.data.images import read_image
 from minicaffe.data.lists import read_file_list, read_image_list
+from minicaffe.data.needs import Needs, Target
 from minicaffe.data.stores import open_store
 from minicaffe.data.windows import read_window_file
 from minicaffe.errors import MinicaffeError
@@ -146,5 +148,22 @@ def images(folder):
     return [*pngs[2:6], *(FILES[name] for name in [*names, "P5 to 4095"])], read
 
 
-_ALL = (prototxt, weights, state, blob, datums, lists, windows, lmdb, arrays, images)
+def tables(folder):
+    def read(path):
+        for target in Target:
+            needs = Needs(("x", "label"), targets={"label": target}, training=True)
+            dataset = open_data(path, needs)
+            lengths = {len(array) for array in dataset.arrays().values()}
+            assert lengths == {dataset.count} or (dataset.is_images and not lengths)
+
+    texts = [
+        "a,b,Label\n1.5,-2e3,0\n3,4,1\n5,6,1\n",
+        'Title;;\r\n\r\nid;a;label\r\n1;"1,5";1\r\n2;1.234,5;0\r\n;;\r\n',
+        "sep=\t\n\tx\tlabel\n0\t1\t1\n1\t2\t0\n",
+        "+1 1:0.5 3:2 # note\n-1 qid:3 2:1e-3\n",
+    ]
+    return [text.encode() for text in texts], read
+
+
+_ALL = (prototxt, weights, state, blob, datums, lists, windows, lmdb, arrays, images, tables)
 READERS = {reader.__name__: reader for reader in _ALL}
