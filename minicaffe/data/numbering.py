@@ -69,7 +69,7 @@ def from_names(cells: Sequence[str], top: str, needs: Needs, where: Where) -> Nu
 def from_written_numbers(values: np.ndarray, top: str, needs: Needs, where: Where) -> Numbered:
     """A column of numbers in a text file. They are names if the net's classes have such names."""
     target = needs.targets.get(top)
-    whole = not (values % 1).any() and np.abs(values).max() < _MOST_CLASSES
+    whole = np.abs(values).max() < _MOST_CLASSES and not (values % 1).any()
     words = [str(value) for value in values.astype(int).tolist()] if whole else []
     if whole and target is Target.CLASSES and needs.outputs > 1:
         return _indicators([[word] for word in words], needs, where)

@@ -150,6 +150,8 @@ def images(folder):
 
 def tables(folder):
     def read(path):
+        if b":" not in (data := path.read_bytes()):
+            (path := path.with_suffix(".csv")).write_bytes(data)
         for target in Target:
             needs = Needs(("x", "label"), targets={"label": target}, training=True)
             dataset = open_data(path, needs)
