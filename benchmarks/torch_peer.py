@@ -72,6 +72,7 @@ class Model(nn.Module):
         steps = [step for step in net.steps if step.bottom]
         self.inputs = {b.name: b.shape for step in net.steps if not step.bottom for b in step.top}
         self.wiring = [([b.name for b in s.bottom], [b.name for b in s.top]) for s in steps]
+        self.names = [step.name for step in steps]
         self.parts = nn.ModuleList(MODULES[step.type](step.layer) for step in steps)
         self.outputs = net.outputs
         self.train(phase == minicaffe.TRAIN)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from minicaffe.net.survey import Summary as Summary
     from minicaffe.pycaffe.alias import install_as_caffe as install_as_caffe
     from minicaffe.pycaffe.opencv import readNetFromCaffe as readNetFromCaffe
+    from minicaffe.recipes.finetune import Finetuned as Finetuned
+    from minicaffe.recipes.finetune import finetune as finetune
     from minicaffe.recipes.tune import Tuned as Tuned
     from minicaffe.recipes.tune import tune as tune
     from minicaffe.reports.summary import summary as summary
@@ -64,6 +66,7 @@ _HOMES = {
     "net.survey": ["Summary"],
     "pycaffe.alias": ["install_as_caffe"],
     "pycaffe.opencv": ["readNetFromCaffe"],
+    "recipes.finetune": ["Finetuned", "finetune"],
     "recipes.tune": ["Tuned", "tune"],
     "reports.summary": ["summary"],
     "runtime": ["set_device", "set_mode_cpu", "set_mode_gpu", "set_random_seed", "set_tf32"],

@@ -97,6 +97,10 @@ def write_pictures(folder):
     paths = [inner / f"{n}.jpg" for inner in (folder / "images", voc / "JPEGImages") for n in names]
     for path in (*paths, folder / "cat.jpg", folder / "dog.jpg"):
         Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8)).save(path)
+    for name, kind, index in np.ndindex(2, 2, 5):
+        path = folder / ("photos", "unseen")[name] / ("cat", "dog")[kind] / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 128, (32, 32, 3), np.uint8) + 127 * kind).save(path)
     listed = "".join(f"{name}.jpg {index}\n" for index, name in enumerate(names))
     for path in (folder / "list.txt", folder / "images" / "list.txt"):
         path.write_text(listed)

@@ -25,7 +25,8 @@ Gpus = list[int] | Literal["all"] | None
 _SWITCHES = {
     *("h", "help", "debug", "version", "logtostderr", "alsologtostderr", "colorlogtostderr"),
     *("antialias", "backward", "check-size", "csv", "display-lrm", "encoded", "gray", "json"),
-    *("keep-best", "merge", "multi-label", "overwrite", "shuffle", "static", "tf32"),
+    *("head-only", "keep-best", "merge", "mirror", "multi-label"),
+    *("overwrite", "shuffle", "static", "tf32"),
 }
 _FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w-]*)(?P<value>=.*)?", re.DOTALL)
 _TRUE, _FALSE = ("", "=1", "=t", "=true", "=y", "=yes"), ("=0", "=f", "=false", "=n", "=no")
@@ -245,6 +246,10 @@ def add_sample_flags(parser: ArgumentParser) -> None:
     add("--data", action="append", default=[], metavar="FILE", help="the same as INPUT")
     add("--root", default="", metavar="DIR", help="what a list's names are relative to")
     add("--batch-size", type=positive, metavar="N", help="default: the net's")
+    add_preprocessing_flags(parser)
+
+
+def add_preprocessing_flags(parser: ArgumentParser) -> None:
     group = parser.add_argument_group(
         "preprocessing",
         "The net gets (pixel - mean) * scale / std, from pixels of 0 to 255. What is not given\n"

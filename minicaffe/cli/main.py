@@ -14,8 +14,8 @@ from minicaffe.cli import flags, output
 from minicaffe.errors import MinicaffeError, suggest
 
 COMMANDS = (
-    *("train", "test", "tune", "examples", "time", "compare", "run", "summary", "draw", "plot"),
-    *("predict", "extract", "export", "convert", "device_query"),
+    *("train", "test", "tune", "finetune", "examples", "time", "compare", "run", "summary"),
+    *("draw", "plot", "predict", "extract", "export", "convert", "device_query"),
 )
 _INTRODUCTION = """usage: minicaffe COMMAND [flags]
 

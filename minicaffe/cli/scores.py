@@ -26,6 +26,7 @@ _KINDS = {
     "TEST": "test {}",
     "SYNTHETIC": "synthetic test {}",
     "TRAINING": "training {}; --test-data scores unseen ones",
+    "VALIDATION": "held-out {}, which also chose the weights; --test-data scores unseen ones",
 }
 
 

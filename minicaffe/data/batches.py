@@ -8,7 +8,7 @@ import numpy as np
 from minicaffe.data.database import Database
 from minicaffe.data.lists import ImageList
 from minicaffe.data.prefetch import Pool
-from minicaffe.data.resize import resize
+from minicaffe.data.resize import resize, resize_like_pillow
 from minicaffe.data.streams import Draws, Order
 from minicaffe.data.transform import Transform, batch_array
 from minicaffe.errors import NetError
@@ -94,6 +94,7 @@ class ListedImages:
     listing: ImageList
     color: bool
     size: tuple[int, int]
+    antialias: bool = False
 
     def __post_init__(self) -> None:
         if min(self.size) < 0 or all(self.size) != any(self.size):
@@ -105,7 +106,8 @@ class ListedImages:
     def read(self, index: int) -> np.ndarray:
         """As (H, W, C)."""
         image = self.listing.read(index, self.color)
-        return resize(image, *self.size) if self.size[0] else image
+        resized = resize_like_pillow if self.antialias else resize
+        return resized(image, *self.size) if self.size[0] else image
 
 
 class ListBatches(_Batches):

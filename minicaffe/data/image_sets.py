@@ -68,7 +68,10 @@ def open_images(path: Path, needs: Needs, root: str = "", folder: Path | None = 
     listing = read_image_list(path, root, folder)
     if listing.labels.shape[1] != 1:
         return listing
-    values = listing.labels[:, 0]
+    values, names = listing.labels[:, 0], needs.class_names
+    spelt = {f"{value:g}" for value in np.unique(values)}
+    if np.isin(values, range(len(names))).all() and not spelt.issubset(names):
+        needs = replace(needs, class_names=())  # Caffe's indices, even if the names are numbers.
     return _labelled(listing, numbering.from_written_numbers(values, top, needs, listing.where))
 
 

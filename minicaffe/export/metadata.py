@@ -15,6 +15,7 @@ class Steps(TypedDict, total=False):
     """What is done to an input, in this order."""
 
     resize: list[int]
+    antialias: bool
     mean: list[float]
     mean_file: str
     crop: int
@@ -35,6 +36,8 @@ def _steps(spec: pb.LayerParameter, folder: Path | None) -> Steps:
     listed, transform, steps = spec.image_data_param, spec.transform_param, Steps()
     if listed.new_height:
         steps["resize"] = [listed.new_height, listed.new_width]
+    if listed.antialias:
+        steps["antialias"] = True
     if transform.mean_value:
         steps["mean"] = [float(f"{value:.7g}") for value in transform.mean_value]
     if transform.mean_file:

@@ -55,6 +55,8 @@ class Preprocessor:
         channels: how many the net takes.
         rgb: whether red comes first.
         size: the height and width that it gets, or () for each image's own.
+        resized: the size before the crop.
+        mean, gain: what is subtracted, as (C, H, W) or (C, 1, 1), and then each channel's factor.
     """
 
     def __init__(
@@ -66,30 +68,31 @@ class Preprocessor:
         std = np.array(1 if options.std is None else options.std, np.float32).reshape(-1)
         if not (std.all() and np.isfinite(std).all()):
             raise DataError(f"--std is {options.std}; give numbers other than 0, such as 58,57,57")
-        self._mean, self._gain = transform.mean, transform.scale / std
-        self._resize = resize_like_pillow if options.antialias else resize
+        self.mean, self.gain = transform.mean, transform.scale / std
+        self.antialias = options.antialias or source.image_data_param.antialias
+        self._resize = resize_like_pillow if self.antialias else resize
         self.rgb = options.channels == "rgb"
         self._crop: Shape = (transform.crop,) * 2 if transform.crop else ()
 
         listed = source.image_data_param
-        mean_size = self._mean.shape[1:] if self._mean[0].size > 1 else ()
+        mean_size = self.mean.shape[1:] if self.mean[0].size > 1 else ()
         grey = transform.color is False or not listed.is_color
-        grey |= bool(mean_size) and len(self._mean) == 1
+        grey |= bool(mean_size) and len(self.mean) == 1
         self.channels = shape[1] if len(shape) == 4 else 1 if grey else 3
         stored = (listed.new_height, listed.new_width) if listed.new_height else mean_size
         self.size: Shape = self._crop or shape[2:] or stored
         if options.size is not None:
             self.size = () if options.size == "own" else _sides(options.size, "size")
-        self._resized = self.size
+        self.resized = self.size
         if options.resize is not None:
-            self._resized = _sides(options.resize, "resize")
+            self.resized = _sides(options.resize, "resize")
         elif options.size is None and stored and all(np.greater_equal(stored, self.size)):
-            self._resized = stored  # as in training, which cropped from images of this size
+            self.resized = stored  # as in training, which cropped from images of this size
 
     def image(self, pixels: np.ndarray) -> np.ndarray:
         """(1, C, H, W) from what `read_image` gives."""
-        if self._resized:
-            pixels = self._resize(pixels, *self._resized)
+        if self.resized:
+            pixels = self._resize(pixels, *self.resized)
         if self.rgb:
             pixels = pixels[..., ::-1]
         return self._apply(pixels.transpose(2, 0, 1)[None], self.size)
@@ -100,7 +103,7 @@ class Preprocessor:
 
     def undo(self, planes: np.ndarray) -> np.ndarray:
         """Pixels of 0 to 255, from (C, H, W) in the input's units and order of channels."""
-        mean, gain = self._mean, self._gain.reshape(-1, 1, 1)
+        mean, gain = self.mean, self.gain.reshape(-1, 1, 1)
         if mean.shape[1:] != planes.shape[1:]:
             mean = mean.mean(axis=(1, 2), keepdims=True)
         if len(planes) == 1:
@@ -117,11 +120,11 @@ class Preprocessor:
                 raise DataError(f"cannot crop {format_shape(size)} from an image of {found}")
             top, left = spare // 2
             centred = centred[..., top : top + size[0], left : left + size[1]]
-        centred *= _along_channels(self._gain, batch, "std")
+        centred *= _along_channels(self.gain, batch, "std")
         return centred
 
     def _mean_for(self, batch: np.ndarray) -> np.ndarray:
-        mean = self._mean
+        mean = self.mean
         if mean[0].size == 1:
             return _along_channels(mean.reshape(-1), batch, "mean")
         if mean.shape == batch.shape[1:]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from minicaffe.errors import MinicaffeError, NetError, UnsupportedError, suggest
 from minicaffe.layers.base import TEST, TRAIN, Role
 from minicaffe.layers.registry import role_of, type_problem
-from minicaffe.schema import REGISTER_HINT, NetSource, pb, read_net
+from minicaffe.net import run_folder
+from minicaffe.schema import REGISTER_HINT, NetSource, pb, read_net, source_path
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +18,10 @@ Writer = tuple[int, int]  # a layer's position, and which of its tops
 
 def read_definition(source: NetSource, name: str | None = None) -> pb.NetParameter:
     """The NetParameter of a file, a text or a message. `name` stands for it in errors."""
-    return read_net(source, name=name, type_problem=type_problem)
+    definition = read_net(source, name=name, type_problem=type_problem)
+    if (path := source_path(source)) and path.name in (run_folder.NET, run_folder.DEPLOY):
+        run_folder.follow_move(definition, path.parent)
+    return definition
 
 
 def set_state(

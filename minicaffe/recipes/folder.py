@@ -31,6 +31,12 @@ def check_free(
     files.ensure_writable(folder)
 
 
+def clear(folder: Path, more: Sequence[str]) -> None:
+    """Remove the files that `check_free` has passed, so that two runs' files are never mixed."""
+    for name in (*_NAMES, *more):
+        (folder / name).unlink(missing_ok=True)
+
+
 def write(folder: Path, plan: Plan, trained: Net) -> None:
     """Everything but the weights. `trained` gives the shapes and the class names."""
     net, solver = deepcopy(plan.net), deepcopy(plan.solver)
@@ -85,3 +91,5 @@ def _keep_preprocessing(reader: pb.LayerParameter, source: pb.LayerParameter) ->
     if reader.image_data_param.new_height and transform.crop_size:
         source.image_data_param.new_height = reader.image_data_param.new_height
         source.image_data_param.new_width = reader.image_data_param.new_width
+    if reader.image_data_param.antialias:
+        source.image_data_param.antialias = True

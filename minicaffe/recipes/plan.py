@@ -17,7 +17,7 @@ from minicaffe.schema import pb, set_field
 from minicaffe.solver.load import TRAIN_NET_FIELDS, net_definition, weight_files
 from minicaffe.solver.solver import Solver, get_solver
 
-_SEED = 1701
+SEED = 1701
 _TESTS_AND_FILES = (
     *TRAIN_NET_FIELDS,
     *("test_net", "test_net_param", "test_iter", "test_interval", "test_state", "train_state"),
@@ -48,7 +48,7 @@ class Plan:
         solver.weights[:] = [str(found.absolute()) for found in weight_files(param, source)]
         for field in _TESTS_AND_FILES:
             solver.ClearField(field)
-        solver.random_seed = param.random_seed if param.random_seed >= 0 else _SEED
+        solver.random_seed = param.random_seed if param.random_seed >= 0 else SEED
         plan = Plan(net, solver, path)
         if not any(map(takes_samples, plan.layers(TEST))):
             for spec in filter(takes_samples, plan.layers(TRAIN)):
@@ -90,13 +90,17 @@ class Plan:
                 spec.hdf5_data_param.batch_size = plan.batch_size
         return plan
 
-    def trained(self) -> Solver:
-        """After `max_iter` steps, which log nothing and leave the user's random stream alone."""
+    def built(self) -> Solver:
+        """A solver that leaves the user's random stream alone."""
         param = deepcopy(self.solver)
         param.net_param.CopyFrom(self.net)
-        param.display = 0
-        solver = get_solver(param, source=self.source, context=Context(stream=Random()))
-        solver.step(param.max_iter)
+        return get_solver(param, source=self.source, context=Context(stream=Random()))
+
+    def trained(self) -> Solver:
+        """After `max_iter` steps, which log nothing."""
+        solver = self.built()
+        solver.param.display = 0
+        solver.step(solver.param.max_iter)
         solver.share_weights(*solver.test_nets)
         return solver
 

@@ -16,6 +16,8 @@ class Records(Enum):
     TEST = auto()
     SYNTHETIC = auto()
     TRAINING = auto()
+    VALIDATION = auto()
+    """Kept out of training, but used to choose the weights."""
 
 
 def _active(definition: pb.NetParameter) -> list[pb.LayerParameter]:

@@ -34,11 +34,11 @@ class ImageData(ImageSource):
             listing = open_images(self.source(), self.needs, settings.root_folder, self.folder)
         self.dataset = offered or Dataset(listing, self.needs.tops, "", listing.class_names)
         size = (settings.new_height, settings.new_width)
-        self._images = ListedImages(listing, settings.is_color, size)
+        self._images = ListedImages(listing, settings.is_color, size, settings.antialias)
         shuffle = self.draw_seed(settings.shuffle)
         skip = self.draw_seed(settings.rand_skip) % (settings.rand_skip or 1) % len(listing)
         self.seeds = (shuffle, skip, self.draw_seed(self.transform.draws))
-        first = self._order().take(0, 1)[0]
+        first = self.order().take(0, 1)[0]
         image = self._images.read(first).transpose(2, 0, 1)
         width = listing.labels.shape[1]
         if not width and tops > 1:
@@ -54,13 +54,14 @@ class ImageData(ImageSource):
             shapes[1] = (width,)
         return shapes
 
-    def _order(self) -> Order:
+    def order(self) -> Order:
+        """Which line of the list is served at each position."""
         shuffle, skip, _ = self.seeds
         return Order(self.record_count or 0, shuffle if self.settings.shuffle else None, skip)
 
     def producer(self, share: Share) -> Producer:
         assert self._images is not None
-        return ListBatches(self._images, self._order(), self.transform, share, self.seeds[2])
+        return ListBatches(self._images, self.order(), self.transform, share, self.seeds[2])
 
     def rewind(self) -> None:
         shuffle, skip, transform = self.seeds
