@@ -10,6 +10,7 @@ DEPLOY = "deploy.prototxt"
 NET = "train_val.prototxt"
 SOLVER = "solver.prototxt"
 LABELS = "labels.txt"
+START = "start.caffemodel"  # The solver does not name it, since Caffe 1.0 has no `weights`.
 
 
 def follow_move(definition: pb.NetParameter, folder: Path) -> None:
@@ -26,12 +27,12 @@ def follow_move(definition: pb.NetParameter, folder: Path) -> None:
     for spec in definition.layer:
         for reading in (spec.image_data_param, spec.hdf5_data_param):
             if reading.source:
-                reading.source = moved(reading.source, net, folder)
+                reading.source = _moved(reading.source, net, folder)
         if name := spec.transform_param.mean_file:
-            spec.transform_param.mean_file = moved(name, net, folder)
+            spec.transform_param.mean_file = _moved(name, net, folder)
 
 
-def moved(name: str, net: str, folder: Path) -> str:
+def _moved(name: str, net: str, folder: Path) -> str:
     """The path in `folder` of a file that was written beside `net`. Other names stay."""
     was, now = Path(name), folder / Path(name).name
     is_own = was.is_absolute() and was.with_name(NET) == Path(net) and now.exists()

@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import closing
-from copy import deepcopy
 from math import prod
 
 import numpy as np
@@ -45,8 +44,7 @@ def on_features(plan: Plan, plain: Solver, frozen: int, progress: Progress) -> S
 
     inputs = pb.LayerParameter(name=readers[0].name, type="Input", top=names)
     inputs.input_param.shape.extend(pb.BlobShape(dim=shape) for shape in shapes)
-    upper = Plan(pb.NetParameter(name=plan.net.name, layer=[inputs, *rest]), deepcopy(plan.solver))
-    upper.solver.ClearField("weights")
+    upper = Plan(pb.NetParameter(name=plan.net.name, layer=[inputs, *rest]), plan.solver)
     feed_from(upper.net, test, TEST)
     solver = upper.built()
     solver.net.share_with(plain.net)

@@ -28,15 +28,14 @@ from minicaffe.solver.earlier import Earlier
 from minicaffe.solver.epoch import Epoch
 from minicaffe.solver.evaluation import Evaluation, evaluate
 from minicaffe.solver.feeding import Records
-from minicaffe.solver.load import weight_files
 from minicaffe.solver.run_log import keeping_log
 from minicaffe.solver.solver import Solver
 
 logger = logging.getLogger(__name__)
 
 _LISTS = "train.txt", "val.txt", "test.txt"
-_START, _MEAN, _LOG = "start.caffemodel", "mean.binaryproto", "finetune"
-_FILES = (*_LISTS, _START, _MEAN, f"{_LOG}.log")
+_MEAN, _LOG = "mean.binaryproto", "finetune"
+_FILES = (*_LISTS, run_folder.START, _MEAN, f"{_LOG}.log")
 _TRUNK_STEP = 0.02  # the share of its size by which a weight moves, summed over the trunk's depth
 
 
@@ -120,10 +119,11 @@ def finetune(
             readers[0].phase = TEST  # which crops the centre
         settings = _settings(trunk, ceil(count / batch_size), epochs)
         settings.test_iter.append(held // readers[1].image_data_param.batch_size)
-        settings.weights.append(str(home / _START))
         top = head.layers(len(names), features, settings.base_lr, label)
         net = pb.NetParameter(name=head.trunk.name, layer=[*readers, *trunk.layers, *top])
         plan = Plan(net, settings).changed(assignments)
+        if plan.solver.weights or plan.solver.test_iter != settings.test_iter:
+            raise SolverError("finetune sets weights and test_iter itself; leave out that --set")
         fixed = slice(READERS + trunk.frozen)
         repeats = not mirror and plan.net.layer[fixed] == net.layer[fixed]
         frozen = trunk.frozen if repeats and plan.solver.iter_size == 1 else 0
@@ -137,7 +137,7 @@ def finetune(
             )
             for name, listed in zip(_LISTS, sets, strict=False):
                 pictures.write_list(output / name, listed)
-            trunk.save(output / _START, output / _MEAN)
+            trunk.save(output / run_folder.START, output / _MEAN)
             del trunk, features  # Their memory is needed.
             found = _train(plan, names, frozen, output, progress)
         except NumericError as error:
@@ -186,11 +186,8 @@ def _train(
     plan: Plan, names: list[str], frozen: int, output: Path, progress: Progress
 ) -> Finetuned:
     """Train exactly what is written. The features of `frozen` layers may be computed once."""
-    unloaded = deepcopy(plan)
-    unloaded.solver.ClearField("weights")
-    plain = unloaded.built()
-    for path in weight_files(plan.solver, None):
-        stored.load(plain.net, path, quiet=True)  # The head is meant to be left at its fillers.
+    plain = plan.built()
+    stored.load(plain.net, output / run_folder.START, quiet=True)  # The head keeps its fillers.
     plain.net.class_names = names
     plan.solver.snapshot_prefix = plain.param.snapshot_prefix = str(output / "snapshot")
     folder.write(output, plan, plain.net)
@@ -212,7 +209,8 @@ def _train(
     if (counts := found.confusion) and counts.correct.sum() <= counts.labelled.max():
         logger.warning(
             "The net does no better than always naming the commonest class. Check --mean, --scale "
-            "and --channels; then try --head-only, more --epochs, or a lower base_lr."
+            "and --channels; then try --head-only, more --epochs, or --set base_lr=%g",
+            plan.solver.base_lr / 10,
         )
     found = replace(found, class_names=names, records=Records.VALIDATION)
     return Finetuned(found, iteration, output, solver is not plain)

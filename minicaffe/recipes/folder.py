@@ -45,9 +45,11 @@ def write(folder: Path, plan: Plan, trained: Net) -> None:
     # Caffe reads names from the working directory, and would find another run's net there.
     solver.net = str((folder / run_folder.NET).absolute())
     solver.snapshot_prefix = str((folder / "snapshot").absolute())
+    start = (folder / run_folder.START).absolute()
+    note = f"# Give Caffe the starting weights: -weights {start}\n" if start.exists() else ""
     texts = {
         run_folder.NET: to_text(net),
-        run_folder.SOLVER: to_text(solver),
+        run_folder.SOLVER: note + to_text(solver),
         run_folder.DEPLOY: to_text(deploy_of(plan, trained)),
         run_folder.LABELS: "".join(f"{name}\n" for name in trained.class_names),
     }

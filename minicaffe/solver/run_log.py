@@ -44,6 +44,7 @@ class RunLog:
     def close(self) -> None:
         with suppress(OSError):
             self._stream.close()
+        self._stream = StringIO()
 
 
 def _is_stderr(path: Path) -> bool:

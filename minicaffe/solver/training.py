@@ -119,9 +119,10 @@ class Training:
         if path.is_dir():
             param = read_settings(path / run_folder.SOLVER)
             if param.net and Path(param.net).name == run_folder.NET:  # The folder may have moved.
-                param.weights[:] = [run_folder.moved(w, param.net, path) for w in param.weights]
                 param.net = str((path / run_folder.NET).absolute())
                 param.snapshot_prefix = str(path / (Path(param.snapshot_prefix).name or "snapshot"))
+            if (path / run_folder.START).exists():
+                param.weights.insert(0, str((path / run_folder.START).absolute()))
             if not self._options.labels and (path / run_folder.LABELS).exists():
                 self._options = replace(self._options, labels=path / run_folder.LABELS)
             return param, path / run_folder.SOLVER

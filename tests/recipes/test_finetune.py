@@ -136,7 +136,8 @@ def test_kinds_of_net(text, head):
 
 def test_a_training_net_with_a_side_loss_and_without_its_data():
     data = """layer { name: "data" type: "Data" top: "data" top: "label"
-        transform_param { crop_size: 12 mean_value: 128 } data_param { source: "gone" batch_size: 2 }}"""
+        transform_param { crop_size: 12 mean_value: 128 }
+        data_param { source: "gone" batch_size: 2 }}"""
     Path("net.prototxt").write_text(data + nets.BODY + nets.HEAD + nets.JUDGES + SIDE_LOSS)
     assert run(preprocessing=None).evaluation.figure.value == 1
     assert list(weights_of("run/best.caffemodel")) == ["conv1", "fc7", "fc8_new"]
@@ -217,6 +218,7 @@ def test_classes_that_are_named_by_numbers():
 IN_CAFFE = """
 import caffe, json
 solver = caffe.get_solver("run/solver.prototxt")
+solver.net.copy_from("run/start.caffemodel")
 solver.solve()
 test = solver.test_nets[0]
 accuracy = float(test.forward()["accuracy"])
@@ -251,9 +253,9 @@ def test_the_command_says_which_pictures_it_scored(capsys):
 
 
 def test_the_advice_after_divergence_works(capsys):
-    assert command("--set base_lr=1e30") == 1
+    assert command("--set base_lr=3e38") == 1
     advice = capsys.readouterr().err.rpartition("at the end:")[2]
-    assert command(f"--set base_lr=1e30 --json {advice}") == 0
+    assert command(f"--set base_lr=3e38 --json {advice}") == 0
     assert json.loads(capsys.readouterr().out)["accuracy"] == 1
 
 
