@@ -35,7 +35,8 @@ logger = logging.getLogger(__name__)
 
 _LISTS = "train.txt", "val.txt", "test.txt"
 _MEAN, _LOG = "mean.binaryproto", "finetune"
-_FILES = (*_LISTS, run_folder.START, _MEAN, f"{_LOG}.log")
+_FILES = (*_LISTS, _MEAN, f"{_LOG}.log")
+_SMALL_BATCH, _LARGE_BATCH = 8, 64
 _TRUNK_STEP = 0.02  # the share of its size by which a weight moves, summed over the trunk's depth
 
 
@@ -101,7 +102,9 @@ def finetune(
         sets.append(pictures.open_labelled(test_data, names))
         pictures.check_unseen(sets[2], everything)
     count, held = len(sets[0]), len(sets[1])
-    batch_size = batch_size or min(max(2 ** int(log2(count) / 2), 8), 64, count)
+    batch_size = batch_size or min(
+        max(2 ** int(log2(count) / 2), _SMALL_BATCH), _LARGE_BATCH, count
+    )
     epochs = epochs or max(round(40 / count**0.25), 3)
 
     with keeping_log() as log:
@@ -117,9 +120,10 @@ def finetune(
             readers[0].transform_param.mirror = True
         elif trunk.frozen and readers[0].transform_param.crop_size:
             readers[0].phase = TEST  # which crops the centre
-        settings = _settings(trunk, ceil(count / batch_size), epochs)
+        rate = _TRUNK_STEP / max(trunk.depth, 1)  # The changes of a deep net's layers add up.
+        settings = _settings(rate, batch_size, count, epochs)
         settings.test_iter.append(held // readers[1].image_data_param.batch_size)
-        top = head.layers(len(names), features, settings.base_lr, label)
+        top = head.layers(len(names), features, rate, label)
         net = pb.NetParameter(name=head.trunk.name, layer=[*readers, *trunk.layers, *top])
         plan = Plan(net, settings).changed(assignments)
         if plan.solver.weights or plan.solver.test_iter != settings.test_iter:
@@ -164,12 +168,12 @@ def _readers(
     return readers
 
 
-def _settings(trunk: Trunk, steps: int, epochs: int) -> pb.SolverParameter:
-    """For epochs of so many steps. The changes of a deep net's layers add up, so each is less."""
-    depth = sum(spec.type in ("Convolution", "InnerProduct") for spec in trunk.layers)
+def _settings(rate: float, batch_size: int, count: int, epochs: int) -> pb.SolverParameter:
+    """`rate` is for a small batch. A larger one has less noise, and so takes longer steps."""
+    steps = ceil(count / batch_size)
     return pb.SolverParameter(
         type="Adam",
-        base_lr=rounded(_TRUNK_STEP / max(depth, 1)),
+        base_lr=rounded(rate * (batch_size / _SMALL_BATCH) ** 0.5),
         momentum=0.9,
         lr_policy="poly",
         power=1,
@@ -190,7 +194,7 @@ def _train(
     stored.load(plain.net, output / run_folder.START, quiet=True)  # The head keeps its fillers.
     plain.net.class_names = names
     plan.solver.snapshot_prefix = plain.param.snapshot_prefix = str(output / "snapshot")
-    folder.write(output, plan, plain.net)
+    folder.write(output, plan, plain.net, has_start=True)
     cacheable = frozen and not plan.solver.snapshot  # A snapshot must hold the whole net.
     solver = (on_features(plan, plain, frozen, progress) if cacheable else None) or plain
     solver.whole_tests[0] = Epoch(solver.test_nets[0])

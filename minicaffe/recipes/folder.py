@@ -14,7 +14,10 @@ from minicaffe.outputs import check_not_input
 from minicaffe.recipes.plan import Plan
 from minicaffe.schema import pb, to_text
 
-_NAMES = run_folder.WEIGHTS, run_folder.DEPLOY, run_folder.NET, run_folder.SOLVER, run_folder.LABELS
+_NAMES = (
+    *(run_folder.WEIGHTS, run_folder.START, run_folder.LABELS),
+    *(run_folder.DEPLOY, run_folder.NET, run_folder.SOLVER),
+)
 _PROBABILITIES = {"SoftmaxWithLoss": "Softmax", "SigmoidCrossEntropyLoss": "Sigmoid"}
 
 
@@ -37,7 +40,7 @@ def clear(folder: Path, more: Sequence[str]) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def write(folder: Path, plan: Plan, trained: Net) -> None:
+def write(folder: Path, plan: Plan, trained: Net, has_start: bool = False) -> None:
     """Everything but the weights. `trained` gives the shapes and the class names."""
     net, solver = deepcopy(plan.net), deepcopy(plan.solver)
     if not net.state.ListFields() or net.state == pb.NetState(level=0):
@@ -46,7 +49,9 @@ def write(folder: Path, plan: Plan, trained: Net) -> None:
     solver.net = str((folder / run_folder.NET).absolute())
     solver.snapshot_prefix = str((folder / "snapshot").absolute())
     start = (folder / run_folder.START).absolute()
-    note = f"# Give Caffe the starting weights: -weights {start}\n" if start.exists() else ""
+    note = f"# Give Caffe the starting weights: -weights {start}\n" if has_start else ""
+    if not has_start:
+        start.unlink(missing_ok=True)  # `train` would take an earlier run's for this one's.
     texts = {
         run_folder.NET: to_text(net),
         run_folder.SOLVER: note + to_text(solver),

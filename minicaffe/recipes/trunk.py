@@ -26,6 +26,7 @@ class Trunk:
 
     Attributes:
         layers: its layers after the input, with their multipliers.
+        depth: how many of them are Convolution or InnerProduct.
         frozen: how many of the first of them learn nothing.
     """
 
@@ -46,6 +47,7 @@ class Trunk:
                 for field in ("lr_mult", "decay_mult"):
                     param.ClearField(field)
         self.layers = [deepcopy(spec) for spec in part.layer if not takes_samples(spec)]
+        self.depth = sum(spec.type in ("Convolution", "InnerProduct") for spec in self.layers)
         self._net, self.frozen = model.build_trained(part), 0
         self._weights = {
             name: [blob.read() for blob in blobs] for name, blobs in self._net.params.items()
@@ -93,7 +95,7 @@ class Trunk:
     def features(self, pictures: ImageList) -> np.ndarray:
         """What the head reads, for a batch of the first pictures."""
         steps, net = self._steps, self._net
-        rows = np.arange(net.blobs[self._top].shape[0]) % len(pictures)
+        rows = [row % len(pictures) for row in range(net.blobs[self._top].shape[0])]
         images = [steps.image(pictures.read(row, steps.channels == 3)) for row in rows]
         net.set_inputs({self._top: np.concatenate(images)})
         net.run_forward()

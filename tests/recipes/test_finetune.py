@@ -231,7 +231,7 @@ print(json.dumps([accuracy, rows]))
 @pytest.mark.parametrize("front", ["", NORM], ids=["folded", "own layer"])
 def test_real_caffe_trains_and_runs_the_folder(real_caffe, front):
     write_net(nets.deploy_text(SHAPE, front + nets.CLASSIFIER))
-    done = run(preprocessing=TORCH_LIKE, head_only=bool(front))
+    done = run(preprocessing=TORCH_LIKE, freeze="bn" if front else None)
     accuracy, rows = json.loads(subprocess.check_output([real_caffe, "-c", IN_CAFFE]))
     assert accuracy == done.evaluation.figure.value == 1
     paths = [name for name, _ in listed("run/val.txt")]
