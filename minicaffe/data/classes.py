@@ -33,6 +33,14 @@ def read_names(labels: PathLike | Sequence[str]) -> list[str]:
     return [composed(_unquoted(name)) for name in _without_numbers(names)]
 
 
+def names_text(names: Sequence[str]) -> str:
+    """A labels file. Names that would be taken for a heading or for numbering get numbers."""
+    lines = list(names)
+    if lines and (_HEADING.fullmatch(lines[0]) or _without_numbers(lines) != lines):
+        lines = [f"{number} {name}" for number, name in enumerate(lines)]
+    return "".join(f"{line}\n" for line in lines)
+
+
 def _without_numbers(lines: list[str]) -> list[str]:
     """Lines that each start or end with their class's number give the names in that order."""
     for pattern in (r"(?P<at>[0-9]+)[\s,;:.]+(?P<name>.+)", r"(?P<name>.+?)[\s,;:]+(?P<at>[0-9]+)"):

@@ -5,6 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 
 from minicaffe import files
+from minicaffe.data.classes import names_text
 from minicaffe.errors import FileError
 from minicaffe.layers.base import TEST, Role
 from minicaffe.net import Net, run_folder
@@ -56,7 +57,7 @@ def write(folder: Path, plan: Plan, trained: Net, has_start: bool = False) -> No
         run_folder.NET: to_text(net),
         run_folder.SOLVER: note + to_text(solver),
         run_folder.DEPLOY: to_text(deploy_of(plan, trained)),
-        run_folder.LABELS: "".join(f"{name}\n" for name in trained.class_names),
+        run_folder.LABELS: names_text(trained.class_names),
     }
     for name, text in texts.items():
         if text:

@@ -207,8 +207,9 @@ def test_a_moved_folder_serves_every_command_though_another_run_takes_its_place(
     np.testing.assert_allclose(exported, chances, atol=1e-5)
 
 
-def test_classes_that_are_named_by_numbers():
-    write_photos(Path("numbered"), names=["1", "2", "3"])
+@pytest.mark.parametrize("names", [["1", "2", "3"], ["grade 0", "grade 1", "grade 2"]], ids=str)
+def test_classes_that_are_named_by_numbers(names):
+    write_photos(Path("numbered"), names=names)
     done = run(data="numbered", epochs=2)
     assert minicaffe.evaluate("run").as_json()["classes"] == done.as_json()["classes"]
     assert minicaffe.evaluate("run", "numbered").confusion.labelled.tolist() == [10, 10, 10]

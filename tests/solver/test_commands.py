@@ -255,7 +255,7 @@ def test_a_type_checker_sees_every_public_name():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_manual_has_every_command_and_flag(command, name):
-    pages = ("commands", "training", "data", "export", "compare")
+    pages = ("commands", "training", "finetune", "data", "export", "compare")
     docs = Path(__file__).parents[2] / "docs"
     text = "".join((docs / f"{page}.md").read_text("utf-8") for page in pages)
     assert f"`{name}`" in (docs / "commands.md").read_text("utf-8")
