@@ -5,6 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 
 from minicaffe import files
+from minicaffe.data.classes import names_text
 from minicaffe.errors import FileError
 from minicaffe.layers.base import TEST, Role
 from minicaffe.net import Net, run_folder
@@ -14,7 +15,10 @@ from minicaffe.outputs import check_not_input
 from minicaffe.recipes.plan import Plan
 from minicaffe.schema import pb, to_text
 
-_NAMES = run_folder.WEIGHTS, run_folder.DEPLOY, run_folder.NET, run_folder.SOLVER, run_folder.LABELS
+_NAMES = (
+    *(run_folder.WEIGHTS, run_folder.START, run_folder.LABELS),
+    *(run_folder.DEPLOY, run_folder.NET, run_folder.SOLVER),
+)
 _PROBABILITIES = {"SoftmaxWithLoss": "Softmax", "SigmoidCrossEntropyLoss": "Sigmoid"}
 
 
@@ -31,7 +35,13 @@ def check_free(
     files.ensure_writable(folder)
 
 
-def write(folder: Path, plan: Plan, trained: Net) -> None:
+def clear(folder: Path, more: Sequence[str]) -> None:
+    """Remove the files that `check_free` has passed, so that two runs' files are never mixed."""
+    for name in (*_NAMES, *more):
+        (folder / name).unlink(missing_ok=True)
+
+
+def write(folder: Path, plan: Plan, trained: Net, has_start: bool = False) -> None:
     """Everything but the weights. `trained` gives the shapes and the class names."""
     net, solver = deepcopy(plan.net), deepcopy(plan.solver)
     if not net.state.ListFields() or net.state == pb.NetState(level=0):
@@ -39,11 +49,15 @@ def write(folder: Path, plan: Plan, trained: Net) -> None:
     # Caffe reads names from the working directory, and would find another run's net there.
     solver.net = str((folder / run_folder.NET).absolute())
     solver.snapshot_prefix = str((folder / "snapshot").absolute())
+    start = (folder / run_folder.START).absolute()
+    note = f"# Give Caffe the starting weights: -weights {start}\n" if has_start else ""
+    if not has_start:
+        start.unlink(missing_ok=True)  # `train` would take an earlier run's for this one's.
     texts = {
         run_folder.NET: to_text(net),
-        run_folder.SOLVER: to_text(solver),
+        run_folder.SOLVER: note + to_text(solver),
         run_folder.DEPLOY: to_text(deploy_of(plan, trained)),
-        run_folder.LABELS: "".join(f"{name}\n" for name in trained.class_names),
+        run_folder.LABELS: names_text(trained.class_names),
     }
     for name, text in texts.items():
         if text:
@@ -85,3 +99,5 @@ def _keep_preprocessing(reader: pb.LayerParameter, source: pb.LayerParameter) ->
     if reader.image_data_param.new_height and transform.crop_size:
         source.image_data_param.new_height = reader.image_data_param.new_height
         source.image_data_param.new_width = reader.image_data_param.new_width
+    if reader.image_data_param.antialias:
+        source.image_data_param.antialias = True

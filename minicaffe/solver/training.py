@@ -121,6 +121,10 @@ class Training:
             if param.net and Path(param.net).name == run_folder.NET:  # The folder may have moved.
                 param.net = str((path / run_folder.NET).absolute())
                 param.snapshot_prefix = str(path / (Path(param.snapshot_prefix).name or "snapshot"))
+            if (path / run_folder.START).exists():
+                param.weights.insert(0, str((path / run_folder.START).absolute()))
+            if not self._options.labels and (path / run_folder.LABELS).exists():
+                self._options = replace(self._options, labels=path / run_folder.LABELS)
             return param, path / run_folder.SOLVER
         if is_solver(path):
             return read_settings(path), path
