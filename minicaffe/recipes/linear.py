@@ -26,7 +26,7 @@ _CURVATURE = {
     "EuclideanLoss": 1.0,
 }
 _BATCH, _MOMENTUM = 256, 0.9
-_FEWEST_STEPS, _MOST_STEPS, _FEWEST_EPOCHS = 200, 2000, 10
+_FEWEST_STEPS, _MOST_STEPS, _FEWEST_EPOCHS = 200, 500, 10
 _VALUES_A_FIT = 2e8  # Steps are added while a fit reads fewer features than this in all.
 _SAMPLED_ROWS = 512
 
