@@ -80,7 +80,7 @@ def labels(sheet: Sheet, columns: dict[int, str], top: str, needs: Needs) -> Num
         check_utf8("".join(names), f'The header of "{sheet.path}"')
         order = list(columns)
         if all(name.isdecimal() for name in columns.values()):
-            order.sort(key=lambda column: int(columns[column]))
+            order.sort(key=lambda column: float(columns[column]))
         return numbering.from_columns(sheet.numbers(order), names, top, needs, sheet.where)
     cells, target = sheet.texts(*columns), needs.targets.get(top)
     distinct = set(cells)

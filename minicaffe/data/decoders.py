@@ -185,7 +185,7 @@ def gif(image: "ImageFile", data: Data, color: bool | None) -> np.ndarray:
     if pixels.shape[2] == 4:
         at = 13 + 3 * image.info.get("background", 0)  # in the global palette
         behind = data[at : at + 3][::-1] if "background" in image.info else bytes(3)
-        pixels[pixels[..., 3] == 0, :3] = list(behind)
+        np.copyto(pixels[..., :3], np.array(list(behind), np.uint8), where=pixels[..., 3:] == 0)
     return pixels
 
 

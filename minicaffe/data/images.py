@@ -43,8 +43,8 @@ def decode_image(
         raise LimitError(f"Cannot decode {name}: {error}") from error
     except Image.UnidentifiedImageError as error:
         raise FormatError(f"Cannot decode {name}: it is none of {', '.join(FORMATS)}.") from error
-    except MemoryError:
-        raise
+    except MemoryError as error:
+        raise LimitError(f"Cannot decode {name}: it is too large for the memory.") from error
     except Exception as error:  # Pillow reports damage under many classes.
         raise FormatError(f"Cannot decode {name}: {error}.") from error
 
@@ -70,9 +70,12 @@ def _decoded(data: bytes | memoryview, color: bool | None) -> np.ndarray:
 
 def _grey(pixels: np.ndarray, kind: str) -> np.ndarray:
     """OpenCV's older decoders have weights of their own, and the newer ones use cvtColor's."""
-    if kind in ("WEBP", "JPEG2000", "GIF"):
-        return (pixels @ np.array([3735, 19235, 9798], np.int32) + 2**14 >> 15).astype(np.uint8)
-    return (pixels @ np.array([1868, 9617, 4899], np.int32) + 2**13 >> 14).astype(np.uint8)
+    is_newer = kind in ("WEBP", "JPEG2000", "GIF")
+    weights, bits = ((3735, 19235, 9798), 15) if is_newer else ((1868, 9617, 4899), 14)
+    sums = np.einsum("hwc,c", pixels, np.array(weights, np.int32))  # which widens no whole copy
+    sums += 2 ** (bits - 1)
+    sums >>= bits
+    return sums.astype(np.uint8)
 
 
 def _upright(pixels: np.ndarray, exif: bytes | memoryview | None) -> np.ndarray:

@@ -29,6 +29,8 @@ class Libsvm:
                 self._lines.append(number)
                 self.labels.append(",".join(parts[1].replace(",", " ").split()))
                 self._pairs.append(self._parsed(parts[2]))
+        if not self._pairs:
+            raise FormatError(f'The libsvm file "{path}" has only comments, and no records.')
 
     def _parsed(self, text: str) -> np.ndarray:
         try:

@@ -117,10 +117,10 @@ def _indicators(
     rows: list[list[str]], needs: Needs, where: Where, default: Sequence[str] = ()
 ) -> Numbered:
     words = {word for row in rows for word in row}
-    counted = all(word.isdecimal() and int(word) < _MOST_CLASSES for word in words)
+    counted = all(word.isdecimal() and float(word) < _MOST_CLASSES for word in words)
     if counted and not default:
         least = 0 if needs.training else needs.outputs  # Test data may lack the last classes.
-        default = list(map(str, range(max(least, max(map(int, words), default=0) + 1))))
+        default = list(map(str, range(max(least, int(max(map(float, words), default=0)) + 1))))
     names, index = _numbering(rows, needs, where, default or sorted(words))
     values = np.full((len(rows), len(names)), needs.absent, np.float32)
     places = [at * len(names) + index[word] for at, row in enumerate(rows) for word in row]

@@ -10,7 +10,7 @@ from minicaffe.data.classes import read_names
 from minicaffe.data.dataset import open_data
 from minicaffe.data.forms import Part, parts_of
 from minicaffe.data.needs import Needs, Target
-from minicaffe.errors import MinicaffeError
+from minicaffe.errors import FormatError, MinicaffeError
 
 X = np.array([[1.5, 1234], [-0.25, 7], [3, 8]], np.float32)
 SINGLE = Needs(targets={"label": Target.CLASS}, training=True)
@@ -167,3 +167,16 @@ def test_image_lists_with_names(here, text, name):
 def test_labels_files(here, text):
     Path("names").write_bytes(text.encode())
     assert read_names("names") == ["a b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.svm", "# 1:2\n", "only comments"),
+        ("a.csv", "a,b,label\n1,2,0\n1\t500,2,1\n", 'line 3, column "a"'),
+    ],
+)
+def test_odd_files_get_our_own_errors(tmp_path, name, text, words):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(FormatError, match=words):
+        open_data(tmp_path / name, Needs(("x", "label")))
