@@ -2,7 +2,7 @@
 
 PyTorch takes the split, starting weights, batch size, steps and rates from the folder that
 minicaffe wrote. Each accuracy is on the held-out pictures that also chose the weights, and each
-time is that of a whole process. Run it twice: minicaffe compiles its kernels the first time.
+time is that of a whole process. A run of one step comes first, to compile minicaffe's kernels.
 """
 
 import argparse
@@ -207,6 +207,8 @@ def compare(title, run, *arguments):
         "minicaffe": ["minicaffe", "finetune", *arguments, "-o", run, "--json", "--minloglevel=1"],
         "PyTorch": ["benchmarks.finetune", "--in-torch", run],
     }
+    first = [*commands["minicaffe"], "--set=max_iter=1", "-o", f"{run}-first"]
+    subprocess.run([sys.executable, "-m", *map(str, first)], check=True, capture_output=True)
     for name, command in commands.items():
         start = time.perf_counter()
         printed = subprocess.check_output([sys.executable, "-m", *map(str, command)])

@@ -43,7 +43,10 @@ def names_text(names: Sequence[str]) -> str:
 
 def _without_numbers(lines: list[str]) -> list[str]:
     """Lines that each start or end with their class's number give the names in that order."""
-    for pattern in (r"(?P<at>[0-9]+)[\s,;:.]+(?P<name>.+)", r"(?P<name>.+?)[\s,;:]+(?P<at>[0-9]+)"):
+    for pattern in (
+        r"(?P<at>[0-9]{1,9})[\s,;:.]+(?P<name>.+)",
+        r"(?P<name>.+?)[\s,;:]+(?P<at>[0-9]{1,9})",
+    ):
         matches = filter(None, (re.fullmatch(pattern, line) for line in lines))
         found = {int(match["at"]): match["name"] for match in matches}
         if sorted(found) == list(range(len(lines))) and len({*found.values()}) > 1:
