@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -30,6 +30,11 @@ def reading(path: PathLike, what: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise FileError(f'Cannot read the {what} "{path}": {_reason(error)}.') from error
+
+
+def path_list(given: PathLike | Sequence[PathLike] | None) -> list[PathLike]:
+    """One file, several, or none."""
+    return [given] if isinstance(given, str | os.PathLike) else [*(given or ())]
 
 
 @contextmanager

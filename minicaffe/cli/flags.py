@@ -299,6 +299,12 @@ def add_output_flags(parser: ArgumentParser, text: str) -> None:
     add_switch(parser, "overwrite", "replace the file if it exists")
 
 
+def add_folder_flags(parser: ArgumentParser) -> None:
+    """Add -o and --overwrite, for a run's folder."""
+    parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder to write")
+    add_switch(parser, "overwrite", "replace an earlier run's files in it")
+
+
 def check_output(args: Namespace, kind: Format) -> None:
     """Fail before the work, not after it."""
     path = Path(args.output)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from minicaffe.errors import NetError, format_shape
-from minicaffe.net.roles import is_multi_label_loss
+from minicaffe.net.roles import LINKS, is_multi_label_loss
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
 
@@ -12,7 +12,6 @@ Kind = Literal["classes", "labels", "values", "boxes", "mask", "image"]
 
 _CLASSIFYING = {"Softmax", "SoftmaxWithLoss", "HingeLoss", "Accuracy"}
 _REGRESSING = {"EuclideanLoss", "SmoothL1Loss"}
-_LINKS = {"SoftmaxWithLoss": "Softmax", "SigmoidCrossEntropyLoss": "Sigmoid"}
 
 
 def only_output(part: pb.NetParameter) -> str:
@@ -40,7 +39,7 @@ class Output:
     @property
     def link(self) -> str | None:
         """The function that its loss applies to make probabilities: "Softmax" or "Sigmoid"."""
-        return next((_LINKS[spec.type] for spec in self.readers if spec.type in _LINKS), None)
+        return next((LINKS[spec.type] for spec in self.readers if spec.type in LINKS), None)
 
     @property
     def threshold(self) -> float:

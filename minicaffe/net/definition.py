@@ -73,6 +73,11 @@ def is_included(layer: pb.LayerParameter, state: pb.NetState) -> bool:
     return not any(_holds(rule, state) for rule in layer.exclude)
 
 
+def in_state(definition: pb.NetParameter) -> list[pb.LayerParameter]:
+    """The layers that the definition's state keeps."""
+    return [layer for layer in definition.layer if is_included(layer, definition.state)]
+
+
 def state_hint(definition: pb.NetParameter) -> str:
     """For a net that lacks something: which stages and levels would bring layers in, if any."""
     state = definition.state
@@ -108,7 +113,7 @@ def only_inputs_problem(layers: list[pb.LayerParameter], definition: pb.NetParam
 
 def active_layers(definition: pb.NetParameter) -> list[pb.LayerParameter]:
     """The layers that the definition's state keeps, each with its phase filled in."""
-    layers = [layer for layer in definition.layer if is_included(layer, definition.state)]
+    layers = in_state(definition)
     if not layers:
         phase = pb.Phase.Name(definition.state.phase)
         raise NetError(f"the net has no layers in the {phase} phase{state_hint(definition)}")

@@ -18,8 +18,8 @@ from minicaffe.errors import DataError, MinicaffeError, NetError, format_shape
 from minicaffe.layers.base import TEST, TRAIN, OpsLayer, Role
 from minicaffe.layers.registry import role_of
 from minicaffe.net.class_count import check_class_count
-from minicaffe.net.definition import state_hint
-from minicaffe.net.needs import in_state, needs_of
+from minicaffe.net.definition import in_state, state_hint
+from minicaffe.net.needs import needs_of
 from minicaffe.net.roles import blank_layer, has_onnx_form, waits_for_arrays
 from minicaffe.net.survey import survey
 from minicaffe.ops import Shape

@@ -1,12 +1,11 @@
 """A net as its user names it: a definition, the state to read it in, and weights files."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from minicaffe.data.classes import Labels, read_names
-from minicaffe.files import PathLike
+from minicaffe.files import PathLike, path_list
 from minicaffe.layers.base import TEST, Context
 from minicaffe.net import run_folder
 from minicaffe.net import weights as stored
@@ -52,11 +51,7 @@ class Model:
 
     @property
     def weight_files(self) -> list[PathLike]:
-        return (
-            [self.weights]
-            if isinstance(self.weights, str | os.PathLike)
-            else [*(self.weights or ())]
-        )
+        return path_list(self.weights)
 
     @property
     def files(self) -> list[PathLike]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from minicaffe.data.needs import Needs, Target
 from minicaffe.layers.base import TRAIN, Role
 from minicaffe.layers.registry import role_of
-from minicaffe.net.definition import is_included
+from minicaffe.net.definition import in_state
 from minicaffe.schema import pb
 
 _TARGETS = {
@@ -27,10 +27,6 @@ class Head(NamedTuple):
     """Its number of outputs, as --set names it."""
     outputs: int
     is_map: bool
-
-
-def in_state(definition: pb.NetParameter) -> list[pb.LayerParameter]:
-    return [spec for spec in definition.layer if is_included(spec, definition.state)]
 
 
 def _scorers(specs: list[pb.LayerParameter]) -> list[pb.LayerParameter]:

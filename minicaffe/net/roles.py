@@ -6,6 +6,9 @@ from minicaffe.layers.registry import create_layer, role_of
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
 
+LINKS = {"SoftmaxWithLoss": "Softmax", "SigmoidCrossEntropyLoss": "Sigmoid"}
+"""The layer that turns a loss's scores into probabilities."""
+
 
 def blank_layer(spec: pb.LayerParameter) -> Layer:
     """The layer before set-up, to read its abilities from. Nothing is imported or opened."""

@@ -12,7 +12,7 @@ from minicaffe.layers.data.source import Source
 from minicaffe.layers.python import StandIn
 from minicaffe.layers.registry import role_of
 from minicaffe.net.build import Builder
-from minicaffe.net.definition import is_included, layers_to_build
+from minicaffe.net.definition import in_state, layers_to_build
 from minicaffe.net.needs import needs_of
 from minicaffe.net.roles import blank_layer, takes_samples
 from minicaffe.ops import Shape
@@ -90,7 +90,7 @@ def survey(
         )
     surveyor = _Surveyor(Context(source=source, needs=needs_of(definition), dry=True), given)
     rows = [surveyor.add(spec) for spec in specs]
-    written = {spec.name for spec in definition.layer if is_included(spec, definition.state)}
+    written = {spec.name for spec in in_state(definition)}
     rows = [row for row in rows if row.name in written]  # not the automatic Splits
     return Summary(definition.name, definition.state.phase, rows, surveyor.doubts)
 

@@ -10,7 +10,7 @@ from minicaffe.errors import FileError
 from minicaffe.layers.base import TEST, Role
 from minicaffe.net import Net, run_folder
 from minicaffe.net.rewrite import inference_part, with_inputs
-from minicaffe.net.roles import role_in_net, takes_samples
+from minicaffe.net.roles import LINKS, role_in_net, takes_samples
 from minicaffe.outputs import check_not_input
 from minicaffe.recipes.plan import Plan
 from minicaffe.schema import pb, to_text
@@ -19,7 +19,6 @@ _NAMES = (
     *(run_folder.WEIGHTS, run_folder.START, run_folder.LABELS),
     *(run_folder.DEPLOY, run_folder.NET, run_folder.SOLVER),
 )
-_PROBABILITIES = {"SoftmaxWithLoss": "Softmax", "SigmoidCrossEntropyLoss": "Sigmoid"}
 
 
 def check_free(
@@ -80,7 +79,7 @@ def deploy_of(plan: Plan, trained: Net) -> pb.NetParameter:
         spec.ClearField("blobs")
         if not spec.bottom and spec.name in readers:
             _keep_preprocessing(readers[spec.name], spec)
-    if losses and (link := _PROBABILITIES.get(losses[-1].type)):
+    if losses and (link := LINKS.get(losses[-1].type)):
         name = "prob" if "prob" not in trained.blobs else f"{scores[0]}_prob"
         last = deploy.layer.add(name=name, type=link, bottom=scores, top=[name])
         if losses[-1].HasField("softmax_param"):

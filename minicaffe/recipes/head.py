@@ -8,7 +8,7 @@ import numpy as np
 
 from minicaffe.errors import NetError, format_shape
 from minicaffe.layers.base import TEST, Role
-from minicaffe.net.needs import in_state
+from minicaffe.net.definition import in_state
 from minicaffe.net.rewrite import inference_part
 from minicaffe.net.roles import is_loss_or_metric, role_in_net
 from minicaffe.schema import pb

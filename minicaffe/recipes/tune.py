@@ -72,7 +72,7 @@ def tune(
         progress: told the fits made, and about how many there will be.
     """
     path, output = find_model(model), Path(output)
-    starts = [weights] if isinstance(weights, str | os.PathLike) else weights
+    starts = files.path_list(weights)
     training = Training(path, TrainingOptions(weights=starts, assignments=assignments))
     plan = Plan.of(training.param, training.source).changed(assignments)
     inputs = [training.source, plan.source, *plan.solver.weights, *_files(data), *_files(test_data)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from minicaffe import files
 from minicaffe.data.examples import is_example
-from minicaffe.net.definition import is_included
+from minicaffe.net.definition import in_state
 from minicaffe.net.roles import waits_for_arrays
 from minicaffe.schema import pb
 
@@ -20,18 +20,14 @@ class Records(Enum):
     """Kept out of training, but used to choose the weights."""
 
 
-def _active(definition: pb.NetParameter) -> list[pb.LayerParameter]:
-    return [layer for layer in definition.layer if is_included(layer, definition.state)]
-
-
 def sample_tops(definition: pb.NetParameter, source: Path | None) -> list[str]:
     """The blobs that the net in the file `source` reads from the examples' synthetic sample."""
     folder = source.parent if source else None
-    layers = [layer for layer in _active(definition) if layer.hdf5_data_param.source]
+    layers = [layer for layer in in_state(definition) if layer.hdf5_data_param.source]
     found = [s for s in layers if is_example(files.resolve(s.hdf5_data_param.source, folder))]
     return [name for layer in found for name in layer.top]
 
 
 def lacks_data(definition: pb.NetParameter) -> bool:
     """Whether the net has layers that wait for a program to fill them."""
-    return any(map(waits_for_arrays, _active(definition)))
+    return any(map(waits_for_arrays, in_state(definition)))

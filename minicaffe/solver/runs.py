@@ -1,6 +1,5 @@
 """A whole training run: its log, its best weights and its closing scores."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from pathlib import Path
 from minicaffe.data.classes import Labels
 from minicaffe.data.dataset import Data
 from minicaffe.data.examples import find_model
-from minicaffe.files import PathLike
+from minicaffe.files import PathLike, path_list
 from minicaffe.progress import Progress, unwatched
 from minicaffe.schema import pb
 from minicaffe.solver import snapshots
@@ -76,7 +75,7 @@ def train(
     `assignments` are those of --set, such as "max_iter=500". `progress` is told the iterations.
     """
     options = TrainingOptions(
-        weights=[weights] if isinstance(weights, str | os.PathLike) else weights,
+        weights=path_list(weights),
         snapshot=snapshot,
         data=data,
         test_data=test_data,

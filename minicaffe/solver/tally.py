@@ -8,7 +8,7 @@ from minicaffe.layers.base import Role
 from minicaffe.layers.loss.base import ClassLoss
 from minicaffe.layers.registry import role_of
 from minicaffe.net import Net
-from minicaffe.net.definition import is_included
+from minicaffe.net.definition import in_state
 from minicaffe.net.roles import is_loss_or_metric, is_multi_label_loss
 from minicaffe.net.step import Step
 from minicaffe.schema import pb
@@ -22,7 +22,7 @@ _PAIRING = "scores and labels"
 def add_labels(definition: pb.NetParameter) -> bool:
     """Give a deploy net the input "label", and a layer that pairs it with the last top for a
     `Tally`. False if it is no deploy net."""
-    layers = [layer for layer in definition.layer if is_included(layer, definition.state)]
+    layers = in_state(definition)
     inputs = [layer for layer in layers if role_of(layer.type) is Role.INPUT]
     if not (inputs and layers[-1].bottom and layers[-1].top) or any(map(is_loss_or_metric, layers)):
         return False

@@ -181,9 +181,7 @@ class Training:
         return {name.strip(): value.strip() for name, _, value in parts}.get(field)
 
     def _add_test(self, param: pb.SolverParameter) -> None:
-        param.test_iter.append(
-            scoring.CAFFE_BATCHES
-        )  # unless the data's size turns out to be known
+        param.test_iter.append(scoring.CAFFE_BATCHES)  # unless the data's size proves to be known
         param.test_initialization = False
         self._whole_tests.add(0)
 

@@ -20,8 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="*", metavar="PHOTOS", help=text)
     add("--data", action="append", default=[], metavar="PHOTOS", help="the same as PHOTOS")
     flags.add_weights_flag(parser)
-    add("-o", "--output", required=True, metavar="DIR", help="the folder to write")
-    flags.add_switch(parser, "overwrite", "replace an earlier run's files in it")
+    flags.add_folder_flags(parser)
     add("--test-data", metavar="PHOTOS", help="score on these, which do not affect the choice")
     flags.add_labels_flag(parser)
     add("--freeze", metavar="LAYER", help="keep the weights of the layers up to this one")
@@ -30,8 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "default: by the number of pictures"
     add("--epochs", type=flags.positive, metavar="N", help=text)
     add("--batch-size", type=flags.positive, metavar="N", help=text)
-    text = "change a field of the solver, or LAYER.FIELD of the new net; may be repeated"
-    add("--set", action="append", default=[], metavar="FIELD=VALUE", help=text)
+    flags.add_set_flag(parser, "a field of the solver or the new net")
     scores.add_flags(parser)
     flags.add_preprocessing_flags(parser)
     flags.add_device_flags(parser)

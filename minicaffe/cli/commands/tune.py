@@ -21,12 +21,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     flags.add_model_name(parser)
     add("--data", required=True, metavar="FILE", help=flags.DATA_HELP)
-    add("-o", "--output", required=True, metavar="DIR", help="the folder to write")
-    flags.add_switch(parser, "overwrite", "replace an earlier run's files in it")
+    flags.add_folder_flags(parser)
     text = "values to try for a field of the solver, or LAYER.FIELD; may be repeated"
     add("--try", action="append", default=[], dest="choices", metavar="FIELD=A,B,C", help=text)
-    text = "change a field for every trial; may be repeated"
-    add("--set", action="append", default=[], metavar="FIELD=VALUE", help=text)
+    flags.add_set_flag(parser, "a field for every trial")
     add("--folds", type=flags.positive, default=3, metavar="K", help="default 3")
     add(
         "--test-data",
