@@ -1,6 +1,7 @@
 """Layer types by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import product
 from typing import TypeVar, cast
 
 from minicaffe.errors import suggest
@@ -11,27 +12,21 @@ Factory = Callable[[pb.LayerParameter, Context], Layer]
 F = TypeVar("F", bound=Factory)
 
 _factories: dict[str, Factory] = {}
-
-_FORK_TRAINING = {
-    "SSD": ("AnnotatedData", "MultiBoxLoss", "DetectionEvaluate"),
-    "SegNet": ("DenseImageData",),
-    "HED": ("ImageLabelmapData",),
-    "Temporal Segment Networks": ("VideoData",),
-    "PSPNet": ("ImageSegData", "SegAccuracy"),
-    "R-FCN": ("BoxAnnotatorOHEM", "SoftmaxWithLossOHEM", "SmoothL1LossOHEM"),
-    "caffe-face": ("CenterLoss",),
-    "SphereFace": ("MarginInnerProduct",),
-}
+_variants: dict[tuple[str, str], Factory] = {}
 
 
-def register_layer(*names: str) -> Callable[[F], F]:
+def register_layer(*names: str, dialects: Iterable[str] = ()) -> Callable[[F], F]:
     """Make a Layer subclass available to prototxts under one or more type names.
 
-    A function `(layer_param, context) -> Layer` that chooses the class works too.
+    A function `(layer_param, context) -> Layer` that chooses the class works too. With `dialects`,
+    it serves only those readings of a name that forks share.
     """
 
     def register(factory: F) -> F:
-        _factories.update(dict.fromkeys(names, factory))
+        if dialects:
+            _variants.update(dict.fromkeys(product(names, dialects), factory))
+        else:
+            _factories.update(dict.fromkeys(names, factory))
         return factory
 
     return register
@@ -46,17 +41,12 @@ def type_problem(name: str) -> str | None:
     """Why a type cannot be used, or None if it can."""
     if name in _factories:
         return None
-    for fork, names in _FORK_TRAINING.items():
-        if name in names:
-            return (
-                f'layer type "{name}" belongs to the training pipeline of the {fork} fork, '
-                "which is not supported; the model's deploy file does not need it"
-            )
     return f'unknown layer type "{name}"{suggest(name, _factories)}'
 
 
 def create_layer(layer_param: pb.LayerParameter, context: Context) -> Layer:
-    return _factories[layer_param.type](layer_param, context)
+    name = layer_param.type
+    return _variants.get((name, layer_param.dialect), _factories[name])(layer_param, context)
 
 
 def role_of(name: str) -> Role:

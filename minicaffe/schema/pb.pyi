@@ -72,7 +72,20 @@ class NetParameter(Message):
     mem_param: Final[MemoryOptimizationParameter]
     class_name: Final[_Scalars[str]]
     columns: str
-    def __init__(self, *, name: str | None = ..., input: Iterable[str] | None = ..., input_shape: Iterable[BlobShape | Mapping[str, object]] | None = ..., input_dim: Iterable[int] | None = ..., force_backward: bool | None = ..., state: NetState | Mapping[str, object] | None = ..., debug_info: bool | None = ..., layer: Iterable[LayerParameter | Mapping[str, object]] | None = ..., layers: Iterable[V1LayerParameter | Mapping[str, object]] | None = ..., mem_param: MemoryOptimizationParameter | Mapping[str, object] | None = ..., class_name: Iterable[str] | None = ..., columns: str | None = ...) -> None: ...
+    dialect: str
+    engine: str
+    richness: int
+    quantize: bool
+    default_forward_type: int
+    default_backward_type: int
+    default_forward_math: int
+    default_backward_math: int
+    global_grad_scale: float
+    global_grad_scale_adaptive: bool
+    default_conv_algos_override: str
+    default_cudnn_math_override: int
+    reduce_buckets: int
+    def __init__(self, *, name: str | None = ..., input: Iterable[str] | None = ..., input_shape: Iterable[BlobShape | Mapping[str, object]] | None = ..., input_dim: Iterable[int] | None = ..., force_backward: bool | None = ..., state: NetState | Mapping[str, object] | None = ..., debug_info: bool | None = ..., layer: Iterable[LayerParameter | Mapping[str, object]] | None = ..., layers: Iterable[V1LayerParameter | Mapping[str, object]] | None = ..., mem_param: MemoryOptimizationParameter | Mapping[str, object] | None = ..., class_name: Iterable[str] | None = ..., columns: str | None = ..., dialect: str | None = ..., engine: str | None = ..., richness: int | None = ..., quantize: bool | None = ..., default_forward_type: int | str | None = ..., default_backward_type: int | str | None = ..., default_forward_math: int | str | None = ..., default_backward_math: int | str | None = ..., global_grad_scale: float | None = ..., global_grad_scale_adaptive: bool | None = ..., default_conv_algos_override: str | None = ..., default_cudnn_math_override: int | None = ..., reduce_buckets: int | None = ...) -> None: ...
 
 class NetState(Message):
     phase: int
@@ -111,7 +124,8 @@ class FillerParameter(Message):
     std: float
     sparse: int
     variance_norm: int
-    def __init__(self, *, type: str | None = ..., value: float | None = ..., min: float | None = ..., max: float | None = ..., mean: float | None = ..., std: float | None = ..., sparse: int | None = ..., variance_norm: int | str | None = ...) -> None: ...
+    alpha: float
+    def __init__(self, *, type: str | None = ..., value: float | None = ..., min: float | None = ..., max: float | None = ..., mean: float | None = ..., std: float | None = ..., sparse: int | None = ..., variance_norm: int | str | None = ..., alpha: float | None = ...) -> None: ...
 
 class LayerParameter(Message):
     name: str
@@ -190,7 +204,51 @@ class LayerParameter(Message):
     lstm_param: Final[LSTMParameter]
     transpose_param: Final[TransposeParameter]
     reverse_param: Final[ReverseParameter]
-    def __init__(self, *, name: str | None = ..., type: str | None = ..., bottom: Iterable[str] | None = ..., top: Iterable[str] | None = ..., phase: int | str | None = ..., loss_weight: Iterable[float] | None = ..., param: Iterable[ParamSpec | Mapping[str, object]] | None = ..., blobs: Iterable[BlobProto | Mapping[str, object]] | None = ..., propagate_down: Iterable[bool] | None = ..., include: Iterable[NetStateRule | Mapping[str, object]] | None = ..., exclude: Iterable[NetStateRule | Mapping[str, object]] | None = ..., transform_param: TransformationParameter | Mapping[str, object] | None = ..., loss_param: LossParameter | Mapping[str, object] | None = ..., accuracy_param: AccuracyParameter | Mapping[str, object] | None = ..., argmax_param: ArgMaxParameter | Mapping[str, object] | None = ..., batch_norm_param: BatchNormParameter | Mapping[str, object] | None = ..., bias_param: BiasParameter | Mapping[str, object] | None = ..., clip_param: ClipParameter | Mapping[str, object] | None = ..., concat_param: ConcatParameter | Mapping[str, object] | None = ..., contrastive_loss_param: ContrastiveLossParameter | Mapping[str, object] | None = ..., convolution_param: ConvolutionParameter | Mapping[str, object] | None = ..., crop_param: CropParameter | Mapping[str, object] | None = ..., data_param: DataParameter | Mapping[str, object] | None = ..., dropout_param: DropoutParameter | Mapping[str, object] | None = ..., dummy_data_param: DummyDataParameter | Mapping[str, object] | None = ..., eltwise_param: EltwiseParameter | Mapping[str, object] | None = ..., elu_param: ELUParameter | Mapping[str, object] | None = ..., embed_param: EmbedParameter | Mapping[str, object] | None = ..., exp_param: ExpParameter | Mapping[str, object] | None = ..., flatten_param: FlattenParameter | Mapping[str, object] | None = ..., hdf5_data_param: HDF5DataParameter | Mapping[str, object] | None = ..., hdf5_output_param: HDF5OutputParameter | Mapping[str, object] | None = ..., hinge_loss_param: HingeLossParameter | Mapping[str, object] | None = ..., image_data_param: ImageDataParameter | Mapping[str, object] | None = ..., infogain_loss_param: InfogainLossParameter | Mapping[str, object] | None = ..., inner_product_param: InnerProductParameter | Mapping[str, object] | None = ..., input_param: InputParameter | Mapping[str, object] | None = ..., log_param: LogParameter | Mapping[str, object] | None = ..., lrn_param: LRNParameter | Mapping[str, object] | None = ..., memory_data_param: MemoryDataParameter | Mapping[str, object] | None = ..., mvn_param: MVNParameter | Mapping[str, object] | None = ..., parameter_param: ParameterParameter | Mapping[str, object] | None = ..., pooling_param: PoolingParameter | Mapping[str, object] | None = ..., power_param: PowerParameter | Mapping[str, object] | None = ..., prelu_param: PReLUParameter | Mapping[str, object] | None = ..., python_param: PythonParameter | Mapping[str, object] | None = ..., recurrent_param: RecurrentParameter | Mapping[str, object] | None = ..., reduction_param: ReductionParameter | Mapping[str, object] | None = ..., relu_param: ReLUParameter | Mapping[str, object] | None = ..., reshape_param: ReshapeParameter | Mapping[str, object] | None = ..., scale_param: ScaleParameter | Mapping[str, object] | None = ..., sigmoid_param: SigmoidParameter | Mapping[str, object] | None = ..., softmax_param: SoftmaxParameter | Mapping[str, object] | None = ..., spp_param: SPPParameter | Mapping[str, object] | None = ..., slice_param: SliceParameter | Mapping[str, object] | None = ..., swish_param: SwishParameter | Mapping[str, object] | None = ..., tanh_param: TanHParameter | Mapping[str, object] | None = ..., threshold_param: ThresholdParameter | Mapping[str, object] | None = ..., tile_param: TileParameter | Mapping[str, object] | None = ..., window_data_param: WindowDataParameter | Mapping[str, object] | None = ..., permute_param: PermuteParameter | Mapping[str, object] | None = ..., prior_box_param: PriorBoxParameter | Mapping[str, object] | None = ..., norm_param: NormalizeParameter | Mapping[str, object] | None = ..., detection_output_param: DetectionOutputParameter | Mapping[str, object] | None = ..., shuffle_channel_param: ShuffleChannelParameter | Mapping[str, object] | None = ..., relu6_param: ReLU6Parameter | Mapping[str, object] | None = ..., crop_center_param: CropCenterParameter | Mapping[str, object] | None = ..., bn_param: BNParameter | Mapping[str, object] | None = ..., upsample_param: UpsampleParameter | Mapping[str, object] | None = ..., interp_param: InterpParameter | Mapping[str, object] | None = ..., roi_pooling_param: ROIPoolingParameter | Mapping[str, object] | None = ..., psroi_pooling_param: PSROIPoolingParameter | Mapping[str, object] | None = ..., smooth_l1_loss_param: SmoothL1LossParameter | Mapping[str, object] | None = ..., lstm_param: LSTMParameter | Mapping[str, object] | None = ..., transpose_param: TransposeParameter | Mapping[str, object] | None = ..., reverse_param: ReverseParameter | Mapping[str, object] | None = ...) -> None: ...
+    annotated_data_param: Final[AnnotatedDataParameter]
+    multibox_loss_param: Final[MultiBoxLossParameter]
+    detection_evaluate_param: Final[DetectionEvaluateParameter]
+    yolov3_param: Final[Yolov3Parameter]
+    region_loss_param: Final[RegionLossParameter]
+    yolov3_detection_output_param: Final[Yolov3DetectionOutputParameter]
+    yolo_detection_output_param: Final[YoloDetectionOutputParameter]
+    reorg_param: Final[ReorgParameter]
+    proposal_param: Final[ProposalParameter]
+    dense_image_data_param: Final[DenseImageDataParameter]
+    seg_accuracy_param: Final[SegAccuracyParameter]
+    unpooling_param: Final[UnpoolingParameter]
+    multi_stage_meanfield_param: Final[MultiStageMeanfieldParameter]
+    normalize_param: Final[FaceNormalizeParameter]
+    flip_param: Final[FlipParameter]
+    insanity_param: Final[InsanityParameter]
+    center_loss_param: Final[CenterLossParameter]
+    margin_inner_product_param: Final[MarginInnerProductParameter]
+    largemargin_inner_product_param: Final[MarginInnerProductParameter]
+    label_specific_add_param: Final[LabelSpecificAddParameter]
+    cosin_add_m_param: Final[CosinAddmParameter]
+    l1_loss_param: Final[L1LossParameter]
+    ctc_loss_param: Final[CTCLossParameter]
+    ctc_decoder_param: Final[CTCDecoderParameter]
+    continuation_indicator_param: Final[ContinuationIndicatorParameter]
+    labelsequence_accuracy_param: Final[LabelsequenceAccuracyParameter]
+    correlation_param: Final[CorrelationParameter]
+    flow_warp_param: Final[FlowWarpParameter]
+    convolution3d_param: Final[Convolution3DParameter]
+    pooling3d_param: Final[Pooling3DParameter]
+    dialect: str
+    own_block: Final[_Messages[OwnBlock]]
+    engine: str
+    forward_type: int
+    backward_type: int
+    forward_math: int
+    backward_math: int
+    cudnn_math_override: int
+    quantization_param: Final[QuantizationParameter]
+    def __init__(self, *, name: str | None = ..., type: str | None = ..., bottom: Iterable[str] | None = ..., top: Iterable[str] | None = ..., phase: int | str | None = ..., loss_weight: Iterable[float] | None = ..., param: Iterable[ParamSpec | Mapping[str, object]] | None = ..., blobs: Iterable[BlobProto | Mapping[str, object]] | None = ..., propagate_down: Iterable[bool] | None = ..., include: Iterable[NetStateRule | Mapping[str, object]] | None = ..., exclude: Iterable[NetStateRule | Mapping[str, object]] | None = ..., transform_param: TransformationParameter | Mapping[str, object] | None = ..., loss_param: LossParameter | Mapping[str, object] | None = ..., accuracy_param: AccuracyParameter | Mapping[str, object] | None = ..., argmax_param: ArgMaxParameter | Mapping[str, object] | None = ..., batch_norm_param: BatchNormParameter | Mapping[str, object] | None = ..., bias_param: BiasParameter | Mapping[str, object] | None = ..., clip_param: ClipParameter | Mapping[str, object] | None = ..., concat_param: ConcatParameter | Mapping[str, object] | None = ..., contrastive_loss_param: ContrastiveLossParameter | Mapping[str, object] | None = ..., convolution_param: ConvolutionParameter | Mapping[str, object] | None = ..., crop_param: CropParameter | Mapping[str, object] | None = ..., data_param: DataParameter | Mapping[str, object] | None = ..., dropout_param: DropoutParameter | Mapping[str, object] | None = ..., dummy_data_param: DummyDataParameter | Mapping[str, object] | None = ..., eltwise_param: EltwiseParameter | Mapping[str, object] | None = ..., elu_param: ELUParameter | Mapping[str, object] | None = ..., embed_param: EmbedParameter | Mapping[str, object] | None = ..., exp_param: ExpParameter | Mapping[str, object] | None = ..., flatten_param: FlattenParameter | Mapping[str, object] | None = ..., hdf5_data_param: HDF5DataParameter | Mapping[str, object] | None = ..., hdf5_output_param: HDF5OutputParameter | Mapping[str, object] | None = ..., hinge_loss_param: HingeLossParameter | Mapping[str, object] | None = ..., image_data_param: ImageDataParameter | Mapping[str, object] | None = ..., infogain_loss_param: InfogainLossParameter | Mapping[str, object] | None = ..., inner_product_param: InnerProductParameter | Mapping[str, object] | None = ..., input_param: InputParameter | Mapping[str, object] | None = ..., log_param: LogParameter | Mapping[str, object] | None = ..., lrn_param: LRNParameter | Mapping[str, object] | None = ..., memory_data_param: MemoryDataParameter | Mapping[str, object] | None = ..., mvn_param: MVNParameter | Mapping[str, object] | None = ..., parameter_param: ParameterParameter | Mapping[str, object] | None = ..., pooling_param: PoolingParameter | Mapping[str, object] | None = ..., power_param: PowerParameter | Mapping[str, object] | None = ..., prelu_param: PReLUParameter | Mapping[str, object] | None = ..., python_param: PythonParameter | Mapping[str, object] | None = ..., recurrent_param: RecurrentParameter | Mapping[str, object] | None = ..., reduction_param: ReductionParameter | Mapping[str, object] | None = ..., relu_param: ReLUParameter | Mapping[str, object] | None = ..., reshape_param: ReshapeParameter | Mapping[str, object] | None = ..., scale_param: ScaleParameter | Mapping[str, object] | None = ..., sigmoid_param: SigmoidParameter | Mapping[str, object] | None = ..., softmax_param: SoftmaxParameter | Mapping[str, object] | None = ..., spp_param: SPPParameter | Mapping[str, object] | None = ..., slice_param: SliceParameter | Mapping[str, object] | None = ..., swish_param: SwishParameter | Mapping[str, object] | None = ..., tanh_param: TanHParameter | Mapping[str, object] | None = ..., threshold_param: ThresholdParameter | Mapping[str, object] | None = ..., tile_param: TileParameter | Mapping[str, object] | None = ..., window_data_param: WindowDataParameter | Mapping[str, object] | None = ..., permute_param: PermuteParameter | Mapping[str, object] | None = ..., prior_box_param: PriorBoxParameter | Mapping[str, object] | None = ..., norm_param: NormalizeParameter | Mapping[str, object] | None = ..., detection_output_param: DetectionOutputParameter | Mapping[str, object] | None = ..., shuffle_channel_param: ShuffleChannelParameter | Mapping[str, object] | None = ..., relu6_param: ReLU6Parameter | Mapping[str, object] | None = ..., crop_center_param: CropCenterParameter | Mapping[str, object] | None = ..., bn_param: BNParameter | Mapping[str, object] | None = ..., upsample_param: UpsampleParameter | Mapping[str, object] | None = ..., interp_param: InterpParameter | Mapping[str, object] | None = ..., roi_pooling_param: ROIPoolingParameter | Mapping[str, object] | None = ..., psroi_pooling_param: PSROIPoolingParameter | Mapping[str, object] | None = ..., smooth_l1_loss_param: SmoothL1LossParameter | Mapping[str, object] | None = ..., lstm_param: LSTMParameter | Mapping[str, object] | None = ..., transpose_param: TransposeParameter | Mapping[str, object] | None = ..., reverse_param: ReverseParameter | Mapping[str, object] | None = ..., annotated_data_param: AnnotatedDataParameter | Mapping[str, object] | None = ..., multibox_loss_param: MultiBoxLossParameter | Mapping[str, object] | None = ..., detection_evaluate_param: DetectionEvaluateParameter | Mapping[str, object] | None = ..., yolov3_param: Yolov3Parameter | Mapping[str, object] | None = ..., region_loss_param: RegionLossParameter | Mapping[str, object] | None = ..., yolov3_detection_output_param: Yolov3DetectionOutputParameter | Mapping[str, object] | None = ..., yolo_detection_output_param: YoloDetectionOutputParameter | Mapping[str, object] | None = ..., reorg_param: ReorgParameter | Mapping[str, object] | None = ..., proposal_param: ProposalParameter | Mapping[str, object] | None = ..., dense_image_data_param: DenseImageDataParameter | Mapping[str, object] | None = ..., seg_accuracy_param: SegAccuracyParameter | Mapping[str, object] | None = ..., unpooling_param: UnpoolingParameter | Mapping[str, object] | None = ..., multi_stage_meanfield_param: MultiStageMeanfieldParameter | Mapping[str, object] | None = ..., normalize_param: FaceNormalizeParameter | Mapping[str, object] | None = ..., flip_param: FlipParameter | Mapping[str, object] | None = ..., insanity_param: InsanityParameter | Mapping[str, object] | None = ..., center_loss_param: CenterLossParameter | Mapping[str, object] | None = ..., margin_inner_product_param: MarginInnerProductParameter | Mapping[str, object] | None = ..., largemargin_inner_product_param: MarginInnerProductParameter | Mapping[str, object] | None = ..., label_specific_add_param: LabelSpecificAddParameter | Mapping[str, object] | None = ..., cosin_add_m_param: CosinAddmParameter | Mapping[str, object] | None = ..., l1_loss_param: L1LossParameter | Mapping[str, object] | None = ..., ctc_loss_param: CTCLossParameter | Mapping[str, object] | None = ..., ctc_decoder_param: CTCDecoderParameter | Mapping[str, object] | None = ..., continuation_indicator_param: ContinuationIndicatorParameter | Mapping[str, object] | None = ..., labelsequence_accuracy_param: LabelsequenceAccuracyParameter | Mapping[str, object] | None = ..., correlation_param: CorrelationParameter | Mapping[str, object] | None = ..., flow_warp_param: FlowWarpParameter | Mapping[str, object] | None = ..., convolution3d_param: Convolution3DParameter | Mapping[str, object] | None = ..., pooling3d_param: Pooling3DParameter | Mapping[str, object] | None = ..., dialect: str | None = ..., own_block: Iterable[OwnBlock | Mapping[str, object]] | None = ..., engine: str | None = ..., forward_type: int | str | None = ..., backward_type: int | str | None = ..., forward_math: int | str | None = ..., backward_math: int | str | None = ..., cudnn_math_override: int | None = ..., quantization_param: QuantizationParameter | Mapping[str, object] | None = ...) -> None: ...
+
+class OwnBlock(Message):
+    name: str
+    text: str
+    def __init__(self, *, name: str | None = ..., text: str | None = ...) -> None: ...
 
 class SolverParameter(Message):
     SnapshotFormat: Final[EnumTypeWrapper]
@@ -252,9 +310,17 @@ class SolverParameter(Message):
     eval_type: str
     ap_version: str
     show_per_class_result: bool
+    plateau_winsize: Final[_Scalars[int]]
+    stagelr: Final[_Scalars[float]]
+    stageiter: Final[_Scalars[int]]
+    min_lr: float
+    rampup_interval: int
+    rampup_lr: float
     richness: int
     store_blobs_in_old_format: bool
-    def __init__(self, *, net: str | None = ..., net_param: NetParameter | Mapping[str, object] | None = ..., train_net: str | None = ..., test_net: Iterable[str] | None = ..., train_net_param: NetParameter | Mapping[str, object] | None = ..., test_net_param: Iterable[NetParameter | Mapping[str, object]] | None = ..., train_state: NetState | Mapping[str, object] | None = ..., test_state: Iterable[NetState | Mapping[str, object]] | None = ..., test_iter: Iterable[int] | None = ..., test_interval: int | None = ..., test_compute_loss: bool | None = ..., test_initialization: bool | None = ..., base_lr: float | None = ..., display: int | None = ..., average_loss: int | None = ..., max_iter: int | None = ..., iter_size: int | None = ..., lr_policy: str | None = ..., gamma: float | None = ..., power: float | None = ..., momentum: float | None = ..., weight_decay: float | None = ..., regularization_type: str | None = ..., stepsize: int | None = ..., stepvalue: Iterable[int] | None = ..., clip_gradients: float | None = ..., snapshot: int | None = ..., snapshot_prefix: str | None = ..., snapshot_diff: bool | None = ..., snapshot_format: int | str | None = ..., solver_mode: int | str | None = ..., device_id: int | None = ..., random_seed: int | None = ..., type: str | None = ..., delta: float | None = ..., momentum2: float | None = ..., rms_decay: float | None = ..., debug_info: bool | None = ..., snapshot_after_train: bool | None = ..., solver_type: int | str | None = ..., layer_wise_reduce: bool | None = ..., weights: Iterable[str] | None = ..., elastic_net_beta: float | None = ..., eval_type: str | None = ..., ap_version: str | None = ..., show_per_class_result: bool | None = ..., richness: int | None = ..., store_blobs_in_old_format: bool | None = ...) -> None: ...
+    engine: str
+    solver_data_type: int
+    def __init__(self, *, net: str | None = ..., net_param: NetParameter | Mapping[str, object] | None = ..., train_net: str | None = ..., test_net: Iterable[str] | None = ..., train_net_param: NetParameter | Mapping[str, object] | None = ..., test_net_param: Iterable[NetParameter | Mapping[str, object]] | None = ..., train_state: NetState | Mapping[str, object] | None = ..., test_state: Iterable[NetState | Mapping[str, object]] | None = ..., test_iter: Iterable[int] | None = ..., test_interval: int | None = ..., test_compute_loss: bool | None = ..., test_initialization: bool | None = ..., base_lr: float | None = ..., display: int | None = ..., average_loss: int | None = ..., max_iter: int | None = ..., iter_size: int | None = ..., lr_policy: str | None = ..., gamma: float | None = ..., power: float | None = ..., momentum: float | None = ..., weight_decay: float | None = ..., regularization_type: str | None = ..., stepsize: int | None = ..., stepvalue: Iterable[int] | None = ..., clip_gradients: float | None = ..., snapshot: int | None = ..., snapshot_prefix: str | None = ..., snapshot_diff: bool | None = ..., snapshot_format: int | str | None = ..., solver_mode: int | str | None = ..., device_id: int | None = ..., random_seed: int | None = ..., type: str | None = ..., delta: float | None = ..., momentum2: float | None = ..., rms_decay: float | None = ..., debug_info: bool | None = ..., snapshot_after_train: bool | None = ..., solver_type: int | str | None = ..., layer_wise_reduce: bool | None = ..., weights: Iterable[str] | None = ..., elastic_net_beta: float | None = ..., eval_type: str | None = ..., ap_version: str | None = ..., show_per_class_result: bool | None = ..., plateau_winsize: Iterable[int] | None = ..., stagelr: Iterable[float] | None = ..., stageiter: Iterable[int] | None = ..., min_lr: float | None = ..., rampup_interval: int | None = ..., rampup_lr: float | None = ..., richness: int | None = ..., store_blobs_in_old_format: bool | None = ..., engine: str | None = ..., solver_data_type: int | str | None = ...) -> None: ...
 
 class SolverState(Message):
     iter: int
@@ -273,7 +339,17 @@ class TransformationParameter(Message):
     mean_value: Final[_Scalars[float]]
     force_color: bool
     force_gray: bool
-    def __init__(self, *, scale: float | None = ..., mirror: bool | None = ..., crop_size: int | None = ..., mean_file: str | None = ..., mean_value: Iterable[float] | None = ..., force_color: bool | None = ..., force_gray: bool | None = ...) -> None: ...
+    crop_h: int
+    crop_w: int
+    crop_height: int
+    crop_width: int
+    scale_factors: Final[_Scalars[float]]
+    resize_param: Final[_Messages[ResizeParameter]]
+    distort_param: Final[DistortionParameter]
+    expand_param: Final[ExpansionParameter]
+    noise_param: Final[NoiseParameter]
+    emit_constraint: Final[EmitConstraint]
+    def __init__(self, *, scale: float | None = ..., mirror: bool | None = ..., crop_size: int | None = ..., mean_file: str | None = ..., mean_value: Iterable[float] | None = ..., force_color: bool | None = ..., force_gray: bool | None = ..., crop_h: int | None = ..., crop_w: int | None = ..., crop_height: int | None = ..., crop_width: int | None = ..., scale_factors: Iterable[float] | None = ..., resize_param: Iterable[ResizeParameter | Mapping[str, object]] | None = ..., distort_param: DistortionParameter | Mapping[str, object] | None = ..., expand_param: ExpansionParameter | Mapping[str, object] | None = ..., noise_param: NoiseParameter | Mapping[str, object] | None = ..., emit_constraint: EmitConstraint | Mapping[str, object] | None = ...) -> None: ...
 
 class InputParameter(Message):
     shape: Final[_Messages[BlobShape]]
@@ -293,9 +369,17 @@ class DataParameter(Message):
     mirror: bool
     force_encoded_color: bool
     prefetch: int
-    def __init__(self, *, source: str | None = ..., batch_size: int | None = ..., rand_skip: int | None = ..., backend: int | str | None = ..., scale: float | None = ..., mean_file: str | None = ..., crop_size: int | None = ..., mirror: bool | None = ..., force_encoded_color: bool | None = ..., prefetch: int | None = ...) -> None: ...
+    shuffle: bool
+    cache: bool
+    threads: int
+    parser_threads: int
+    def __init__(self, *, source: str | None = ..., batch_size: int | None = ..., rand_skip: int | None = ..., backend: int | str | None = ..., scale: float | None = ..., mean_file: str | None = ..., crop_size: int | None = ..., mirror: bool | None = ..., force_encoded_color: bool | None = ..., prefetch: int | None = ..., shuffle: bool | None = ..., cache: bool | None = ..., threads: int | None = ..., parser_threads: int | None = ...) -> None: ...
 
 class ImageDataParameter(Message):
+    LabelType: Final[EnumTypeWrapper]
+    NONE: Final[int]
+    IMAGE: Final[int]
+    PIXEL: Final[int]
     source: str
     batch_size: int
     rand_skip: int
@@ -309,7 +393,9 @@ class ImageDataParameter(Message):
     mirror: bool
     root_folder: str
     antialias: bool
-    def __init__(self, *, source: str | None = ..., batch_size: int | None = ..., rand_skip: int | None = ..., shuffle: bool | None = ..., new_height: int | None = ..., new_width: int | None = ..., is_color: bool | None = ..., scale: float | None = ..., mean_file: str | None = ..., crop_size: int | None = ..., mirror: bool | None = ..., root_folder: str | None = ..., antialias: bool | None = ...) -> None: ...
+    label_type: int
+    ignore_label: int
+    def __init__(self, *, source: str | None = ..., batch_size: int | None = ..., rand_skip: int | None = ..., shuffle: bool | None = ..., new_height: int | None = ..., new_width: int | None = ..., is_color: bool | None = ..., scale: float | None = ..., mean_file: str | None = ..., crop_size: int | None = ..., mirror: bool | None = ..., root_folder: str | None = ..., antialias: bool | None = ..., label_type: int | str | None = ..., ignore_label: int | None = ...) -> None: ...
 
 class HDF5DataParameter(Message):
     source: str
@@ -358,6 +444,8 @@ class ConvolutionParameter(Message):
     DEFAULT: Final[int]
     CAFFE: Final[int]
     CUDNN: Final[int]
+    MKL2017: Final[int]
+    MKLDNN: Final[int]
     num_output: int
     bias_term: bool
     pad: Final[_Scalars[int]]
@@ -376,7 +464,17 @@ class ConvolutionParameter(Message):
     engine: int
     axis: int
     force_nd_im2col: bool
-    def __init__(self, *, num_output: int | None = ..., bias_term: bool | None = ..., pad: Iterable[int] | None = ..., kernel_size: Iterable[int] | None = ..., stride: Iterable[int] | None = ..., dilation: Iterable[int] | None = ..., pad_h: int | None = ..., pad_w: int | None = ..., kernel_h: int | None = ..., kernel_w: int | None = ..., stride_h: int | None = ..., stride_w: int | None = ..., group: int | None = ..., weight_filler: FillerParameter | Mapping[str, object] | None = ..., bias_filler: FillerParameter | Mapping[str, object] | None = ..., engine: int | str | None = ..., axis: int | None = ..., force_nd_im2col: bool | None = ...) -> None: ...
+    kernel_shape: Final[BlobShape]
+    stride_shape: Final[BlobShape]
+    pad_shape: Final[BlobShape]
+    hole: int
+    hole_h: int
+    hole_w: int
+    dilation_h: int
+    dilation_w: int
+    conv_algos_override: str
+    cudnn_math_override: int
+    def __init__(self, *, num_output: int | None = ..., bias_term: bool | None = ..., pad: Iterable[int] | None = ..., kernel_size: Iterable[int] | None = ..., stride: Iterable[int] | None = ..., dilation: Iterable[int] | None = ..., pad_h: int | None = ..., pad_w: int | None = ..., kernel_h: int | None = ..., kernel_w: int | None = ..., stride_h: int | None = ..., stride_w: int | None = ..., group: int | None = ..., weight_filler: FillerParameter | Mapping[str, object] | None = ..., bias_filler: FillerParameter | Mapping[str, object] | None = ..., engine: int | str | None = ..., axis: int | None = ..., force_nd_im2col: bool | None = ..., kernel_shape: BlobShape | Mapping[str, object] | None = ..., stride_shape: BlobShape | Mapping[str, object] | None = ..., pad_shape: BlobShape | Mapping[str, object] | None = ..., hole: int | None = ..., hole_h: int | None = ..., hole_w: int | None = ..., dilation_h: int | None = ..., dilation_w: int | None = ..., conv_algos_override: str | None = ..., cudnn_math_override: int | None = ...) -> None: ...
 
 class PoolingParameter(Message):
     PoolMethod: Final[EnumTypeWrapper]
@@ -387,6 +485,8 @@ class PoolingParameter(Message):
     DEFAULT: Final[int]
     CAFFE: Final[int]
     CUDNN: Final[int]
+    MKL2017: Final[int]
+    MKLDNN: Final[int]
     RoundMode: Final[EnumTypeWrapper]
     CEIL: Final[int]
     FLOOR: Final[int]
@@ -404,7 +504,10 @@ class PoolingParameter(Message):
     global_pooling: bool
     round_mode: int
     ceil_mode: bool
-    def __init__(self, *, pool: int | str | None = ..., pad: int | None = ..., pad_h: int | None = ..., pad_w: int | None = ..., kernel_size: int | None = ..., kernel_h: int | None = ..., kernel_w: int | None = ..., stride: int | None = ..., stride_h: int | None = ..., stride_w: int | None = ..., engine: int | str | None = ..., global_pooling: bool | None = ..., round_mode: int | str | None = ..., ceil_mode: bool | None = ...) -> None: ...
+    kernel_shape: Final[BlobShape]
+    stride_shape: Final[BlobShape]
+    pad_shape: Final[BlobShape]
+    def __init__(self, *, pool: int | str | None = ..., pad: int | None = ..., pad_h: int | None = ..., pad_w: int | None = ..., kernel_size: int | None = ..., kernel_h: int | None = ..., kernel_w: int | None = ..., stride: int | None = ..., stride_h: int | None = ..., stride_w: int | None = ..., engine: int | str | None = ..., global_pooling: bool | None = ..., round_mode: int | str | None = ..., ceil_mode: bool | None = ..., kernel_shape: BlobShape | Mapping[str, object] | None = ..., stride_shape: BlobShape | Mapping[str, object] | None = ..., pad_shape: BlobShape | Mapping[str, object] | None = ...) -> None: ...
 
 class SPPParameter(Message):
     PoolMethod: Final[EnumTypeWrapper]
@@ -415,6 +518,8 @@ class SPPParameter(Message):
     DEFAULT: Final[int]
     CAFFE: Final[int]
     CUDNN: Final[int]
+    MKL2017: Final[int]
+    MKLDNN: Final[int]
     pyramid_height: int
     pool: int
     engine: int
@@ -428,6 +533,8 @@ class LRNParameter(Message):
     DEFAULT: Final[int]
     CAFFE: Final[int]
     CUDNN: Final[int]
+    MKL2017: Final[int]
+    MKLDNN: Final[int]
     local_size: int
     alpha: float
     beta: float
@@ -441,7 +548,11 @@ class BatchNormParameter(Message):
     moving_average_fraction: float
     eps: float
     scale_bias: bool
-    def __init__(self, *, use_global_stats: bool | None = ..., moving_average_fraction: float | None = ..., eps: float | None = ..., scale_bias: bool | None = ...) -> None: ...
+    scale_filler: Final[FillerParameter]
+    bias_filler: Final[FillerParameter]
+    filler: Final[FillerParameter]
+    engine: int
+    def __init__(self, *, use_global_stats: bool | None = ..., moving_average_fraction: float | None = ..., eps: float | None = ..., scale_bias: bool | None = ..., scale_filler: FillerParameter | Mapping[str, object] | None = ..., bias_filler: FillerParameter | Mapping[str, object] | None = ..., filler: FillerParameter | Mapping[str, object] | None = ..., engine: int | str | None = ...) -> None: ...
 
 class MVNParameter(Message):
     normalize_variance: bool
@@ -461,7 +572,9 @@ class InnerProductParameter(Message):
     bias_filler: Final[FillerParameter]
     axis: int
     transpose: bool
-    def __init__(self, *, num_output: int | None = ..., bias_term: bool | None = ..., weight_filler: FillerParameter | Mapping[str, object] | None = ..., bias_filler: FillerParameter | Mapping[str, object] | None = ..., axis: int | None = ..., transpose: bool | None = ...) -> None: ...
+    normalize: bool
+    engine: int
+    def __init__(self, *, num_output: int | None = ..., bias_term: bool | None = ..., weight_filler: FillerParameter | Mapping[str, object] | None = ..., bias_filler: FillerParameter | Mapping[str, object] | None = ..., axis: int | None = ..., transpose: bool | None = ..., normalize: bool | None = ..., engine: int | str | None = ...) -> None: ...
 
 class EmbedParameter(Message):
     num_output: int
@@ -477,7 +590,9 @@ class ScaleParameter(Message):
     filler: Final[FillerParameter]
     bias_term: bool
     bias_filler: Final[FillerParameter]
-    def __init__(self, *, axis: int | None = ..., num_axes: int | None = ..., filler: FillerParameter | Mapping[str, object] | None = ..., bias_term: bool | None = ..., bias_filler: FillerParameter | Mapping[str, object] | None = ...) -> None: ...
+    min_value: float
+    max_value: float
+    def __init__(self, *, axis: int | None = ..., num_axes: int | None = ..., filler: FillerParameter | Mapping[str, object] | None = ..., bias_term: bool | None = ..., bias_filler: FillerParameter | Mapping[str, object] | None = ..., min_value: float | None = ..., max_value: float | None = ...) -> None: ...
 
 class BiasParameter(Message):
     axis: int
@@ -493,7 +608,8 @@ class EltwiseParameter(Message):
     operation: int
     coeff: Final[_Scalars[float]]
     stable_prod_grad: bool
-    def __init__(self, *, operation: int | str | None = ..., coeff: Iterable[float] | None = ..., stable_prod_grad: bool | None = ...) -> None: ...
+    engine: int
+    def __init__(self, *, operation: int | str | None = ..., coeff: Iterable[float] | None = ..., stable_prod_grad: bool | None = ..., engine: int | str | None = ...) -> None: ...
 
 class DropoutParameter(Message):
     dropout_ratio: float
@@ -506,9 +622,12 @@ class SoftmaxParameter(Message):
     DEFAULT: Final[int]
     CAFFE: Final[int]
     CUDNN: Final[int]
+    MKL2017: Final[int]
+    MKLDNN: Final[int]
     engine: int
     axis: int
-    def __init__(self, *, engine: int | str | None = ..., axis: int | None = ...) -> None: ...
+    normalize_type: str
+    def __init__(self, *, engine: int | str | None = ..., axis: int | None = ..., normalize_type: str | None = ...) -> None: ...
 
 class ParameterParameter(Message):
     shape: Final[BlobShape]
@@ -534,6 +653,8 @@ class ReLUParameter(Message):
     DEFAULT: Final[int]
     CAFFE: Final[int]
     CUDNN: Final[int]
+    MKL2017: Final[int]
+    MKLDNN: Final[int]
     negative_slope: float
     engine: int
     def __init__(self, *, negative_slope: float | None = ..., engine: int | str | None = ...) -> None: ...
@@ -552,6 +673,8 @@ class SigmoidParameter(Message):
     DEFAULT: Final[int]
     CAFFE: Final[int]
     CUDNN: Final[int]
+    MKL2017: Final[int]
+    MKLDNN: Final[int]
     engine: int
     def __init__(self, *, engine: int | str | None = ...) -> None: ...
 
@@ -560,6 +683,8 @@ class TanHParameter(Message):
     DEFAULT: Final[int]
     CAFFE: Final[int]
     CUDNN: Final[int]
+    MKL2017: Final[int]
+    MKLDNN: Final[int]
     engine: int
     def __init__(self, *, engine: int | str | None = ...) -> None: ...
 
@@ -608,7 +733,8 @@ class FlattenParameter(Message):
 class ConcatParameter(Message):
     axis: int
     concat_dim: int
-    def __init__(self, *, axis: int | None = ..., concat_dim: int | None = ...) -> None: ...
+    engine: int
+    def __init__(self, *, axis: int | None = ..., concat_dim: int | None = ..., engine: int | str | None = ...) -> None: ...
 
 class SliceParameter(Message):
     axis: int
@@ -648,7 +774,9 @@ class LossParameter(Message):
     normalization: int
     normalize: bool
     signed_labels: bool
-    def __init__(self, *, ignore_label: int | None = ..., normalization: int | str | None = ..., normalize: bool | None = ..., signed_labels: bool | None = ...) -> None: ...
+    weight_by_label_freqs: bool
+    class_weighting: Final[_Scalars[float]]
+    def __init__(self, *, ignore_label: int | None = ..., normalization: int | str | None = ..., normalize: bool | None = ..., signed_labels: bool | None = ..., weight_by_label_freqs: bool | None = ..., class_weighting: Iterable[float] | None = ...) -> None: ...
 
 class HingeLossParameter(Message):
     Norm: Final[EnumTypeWrapper]
@@ -671,7 +799,8 @@ class AccuracyParameter(Message):
     top_k: int
     axis: int
     ignore_label: int
-    def __init__(self, *, top_k: int | None = ..., axis: int | None = ..., ignore_label: int | None = ...) -> None: ...
+    min_is_better: bool
+    def __init__(self, *, top_k: int | None = ..., axis: int | None = ..., ignore_label: int | None = ..., min_is_better: bool | None = ...) -> None: ...
 
 class PermuteParameter(Message):
     order: Final[_Scalars[int]]
@@ -706,7 +835,8 @@ class PriorBoxParameter(Message):
     offset_w: Final[_Scalars[float]]
     width: Final[_Scalars[float]]
     height: Final[_Scalars[float]]
-    def __init__(self, *, min_size: Iterable[float] | None = ..., max_size: Iterable[float] | None = ..., aspect_ratio: Iterable[float] | None = ..., flip: bool | None = ..., clip: bool | None = ..., variance: Iterable[float] | None = ..., img_size: int | None = ..., img_h: int | None = ..., img_w: int | None = ..., step: float | None = ..., step_h: float | None = ..., step_w: float | None = ..., offset: float | None = ..., offset_h: Iterable[float] | None = ..., offset_w: Iterable[float] | None = ..., width: Iterable[float] | None = ..., height: Iterable[float] | None = ...) -> None: ...
+    denser_prior_boxes: bool
+    def __init__(self, *, min_size: Iterable[float] | None = ..., max_size: Iterable[float] | None = ..., aspect_ratio: Iterable[float] | None = ..., flip: bool | None = ..., clip: bool | None = ..., variance: Iterable[float] | None = ..., img_size: int | None = ..., img_h: int | None = ..., img_w: int | None = ..., step: float | None = ..., step_h: float | None = ..., step_w: float | None = ..., offset: float | None = ..., offset_h: Iterable[float] | None = ..., offset_w: Iterable[float] | None = ..., width: Iterable[float] | None = ..., height: Iterable[float] | None = ..., denser_prior_boxes: bool | None = ...) -> None: ...
 
 class DetectionOutputParameter(Message):
     num_classes: int
@@ -723,7 +853,15 @@ class DetectionOutputParameter(Message):
     save_file: str
     normalized_bbox: bool
     clip: bool
-    def __init__(self, *, num_classes: int | None = ..., share_location: bool | None = ..., background_label_id: int | None = ..., nms_param: NonMaximumSuppressionParameter | Mapping[str, object] | None = ..., save_output_param: SaveOutputParameter | Mapping[str, object] | None = ..., code_type: int | str | None = ..., variance_encoded_in_target: bool | None = ..., keep_top_k: int | None = ..., confidence_threshold: float | None = ..., visualize: bool | None = ..., visualize_threshold: float | None = ..., save_file: str | None = ..., normalized_bbox: bool | None = ..., clip: bool | None = ...) -> None: ...
+    objectness_score: float
+    use_polygon: bool
+    side: int
+    num_box: int
+    coords: int
+    nms_threshold: float
+    biases: Final[_Scalars[float]]
+    label_map_file: str
+    def __init__(self, *, num_classes: int | None = ..., share_location: bool | None = ..., background_label_id: int | None = ..., nms_param: NonMaximumSuppressionParameter | Mapping[str, object] | None = ..., save_output_param: SaveOutputParameter | Mapping[str, object] | None = ..., code_type: int | str | None = ..., variance_encoded_in_target: bool | None = ..., keep_top_k: int | None = ..., confidence_threshold: float | None = ..., visualize: bool | None = ..., visualize_threshold: float | None = ..., save_file: str | None = ..., normalized_bbox: bool | None = ..., clip: bool | None = ..., objectness_score: float | None = ..., use_polygon: bool | None = ..., side: int | None = ..., num_box: int | None = ..., coords: int | None = ..., nms_threshold: float | None = ..., biases: Iterable[float] | None = ..., label_map_file: str | None = ...) -> None: ...
 
 class NonMaximumSuppressionParameter(Message):
     nms_threshold: float
@@ -765,7 +903,257 @@ class ResizeParameter(Message):
     pad_mode: int
     pad_value: Final[_Scalars[float]]
     interp_mode: Final[_Scalars[int]]
-    def __init__(self, *, prob: float | None = ..., resize_mode: int | str | None = ..., height: int | None = ..., width: int | None = ..., height_scale: int | None = ..., width_scale: int | None = ..., pad_mode: int | str | None = ..., pad_value: Iterable[float] | None = ..., interp_mode: Iterable[int | str] | None = ...) -> None: ...
+    multiscale: bool
+    min_sz: int
+    max_sz: int
+    max_angle: float
+    center_object: bool
+    def __init__(self, *, prob: float | None = ..., resize_mode: int | str | None = ..., height: int | None = ..., width: int | None = ..., height_scale: int | None = ..., width_scale: int | None = ..., pad_mode: int | str | None = ..., pad_value: Iterable[float] | None = ..., interp_mode: Iterable[int | str] | None = ..., multiscale: bool | None = ..., min_sz: int | None = ..., max_sz: int | None = ..., max_angle: float | None = ..., center_object: bool | None = ...) -> None: ...
+
+class AnnotatedDatum(Message):
+    AnnotationType: Final[EnumTypeWrapper]
+    BBOX: Final[int]
+    datum: Final[Datum]
+    type: int
+    annotation_group: Final[_Messages[AnnotationGroup]]
+    def __init__(self, *, datum: Datum | Mapping[str, object] | None = ..., type: int | str | None = ..., annotation_group: Iterable[AnnotationGroup | Mapping[str, object]] | None = ...) -> None: ...
+
+class AnnotationGroup(Message):
+    group_label: int
+    annotation: Final[_Messages[Annotation]]
+    def __init__(self, *, group_label: int | None = ..., annotation: Iterable[Annotation | Mapping[str, object]] | None = ...) -> None: ...
+
+class Annotation(Message):
+    instance_id: int
+    bbox: Final[NormalizedBBox]
+    def __init__(self, *, instance_id: int | None = ..., bbox: NormalizedBBox | Mapping[str, object] | None = ...) -> None: ...
+
+class NormalizedBBox(Message):
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+    label: int
+    difficult: bool
+    score: float
+    size: float
+    def __init__(self, *, xmin: float | None = ..., ymin: float | None = ..., xmax: float | None = ..., ymax: float | None = ..., label: int | None = ..., difficult: bool | None = ..., score: float | None = ..., size: float | None = ...) -> None: ...
+
+class LabelMap(Message):
+    item: Final[_Messages[LabelMapItem]]
+    def __init__(self, *, item: Iterable[LabelMapItem | Mapping[str, object]] | None = ...) -> None: ...
+
+class LabelMapItem(Message):
+    name: str
+    label: int
+    display_name: str
+    def __init__(self, *, name: str | None = ..., label: int | None = ..., display_name: str | None = ...) -> None: ...
+
+class AnnotatedDataParameter(Message):
+    batch_sampler: Final[_Messages[BatchSampler]]
+    label_map_file: str
+    anno_type: int
+    yolo_data_type: int
+    yolo_data_jitter: float
+    train_diffcult: bool
+    def __init__(self, *, batch_sampler: Iterable[BatchSampler | Mapping[str, object]] | None = ..., label_map_file: str | None = ..., anno_type: int | str | None = ..., yolo_data_type: int | None = ..., yolo_data_jitter: float | None = ..., train_diffcult: bool | None = ...) -> None: ...
+
+class BatchSampler(Message):
+    use_original_image: bool
+    sampler: Final[Sampler]
+    sample_constraint: Final[SampleConstraint]
+    max_sample: int
+    max_trials: int
+    def __init__(self, *, use_original_image: bool | None = ..., sampler: Sampler | Mapping[str, object] | None = ..., sample_constraint: SampleConstraint | Mapping[str, object] | None = ..., max_sample: int | None = ..., max_trials: int | None = ...) -> None: ...
+
+class Sampler(Message):
+    min_scale: float
+    max_scale: float
+    min_aspect_ratio: float
+    max_aspect_ratio: float
+    def __init__(self, *, min_scale: float | None = ..., max_scale: float | None = ..., min_aspect_ratio: float | None = ..., max_aspect_ratio: float | None = ...) -> None: ...
+
+class SampleConstraint(Message):
+    min_jaccard_overlap: float
+    max_jaccard_overlap: float
+    min_sample_coverage: float
+    max_sample_coverage: float
+    min_object_coverage: float
+    max_object_coverage: float
+    def __init__(self, *, min_jaccard_overlap: float | None = ..., max_jaccard_overlap: float | None = ..., min_sample_coverage: float | None = ..., max_sample_coverage: float | None = ..., min_object_coverage: float | None = ..., max_object_coverage: float | None = ...) -> None: ...
+
+class EmitConstraint(Message):
+    EmitType: Final[EnumTypeWrapper]
+    CENTER: Final[int]
+    MIN_OVERLAP: Final[int]
+    emit_type: int
+    emit_overlap: float
+    def __init__(self, *, emit_type: int | str | None = ..., emit_overlap: float | None = ...) -> None: ...
+
+class DistortionParameter(Message):
+    brightness_prob: float
+    brightness_delta: float
+    contrast_prob: float
+    contrast_lower: float
+    contrast_upper: float
+    hue_prob: float
+    hue_delta: float
+    saturation_prob: float
+    saturation_lower: float
+    saturation_upper: float
+    random_order_prob: float
+    def __init__(self, *, brightness_prob: float | None = ..., brightness_delta: float | None = ..., contrast_prob: float | None = ..., contrast_lower: float | None = ..., contrast_upper: float | None = ..., hue_prob: float | None = ..., hue_delta: float | None = ..., saturation_prob: float | None = ..., saturation_lower: float | None = ..., saturation_upper: float | None = ..., random_order_prob: float | None = ...) -> None: ...
+
+class ExpansionParameter(Message):
+    prob: float
+    max_expand_ratio: float
+    def __init__(self, *, prob: float | None = ..., max_expand_ratio: float | None = ...) -> None: ...
+
+class NoiseParameter(Message):
+    prob: float
+    hist_eq: bool
+    inverse: bool
+    decolorize: bool
+    gauss_blur: bool
+    jpeg: float
+    posterize: bool
+    erode: bool
+    saltpepper: bool
+    saltpepper_param: Final[SaltPepperParameter]
+    clahe: bool
+    convert_to_hsv: bool
+    convert_to_lab: bool
+    def __init__(self, *, prob: float | None = ..., hist_eq: bool | None = ..., inverse: bool | None = ..., decolorize: bool | None = ..., gauss_blur: bool | None = ..., jpeg: float | None = ..., posterize: bool | None = ..., erode: bool | None = ..., saltpepper: bool | None = ..., saltpepper_param: SaltPepperParameter | Mapping[str, object] | None = ..., clahe: bool | None = ..., convert_to_hsv: bool | None = ..., convert_to_lab: bool | None = ...) -> None: ...
+
+class SaltPepperParameter(Message):
+    fraction: float
+    value: Final[_Scalars[float]]
+    def __init__(self, *, fraction: float | None = ..., value: Iterable[float] | None = ...) -> None: ...
+
+class MultiBoxLossParameter(Message):
+    ConfLossType: Final[EnumTypeWrapper]
+    SOFTMAX: Final[int]
+    LOGISTIC: Final[int]
+    LocLossType: Final[EnumTypeWrapper]
+    L2: Final[int]
+    SMOOTH_L1: Final[int]
+    MatchType: Final[EnumTypeWrapper]
+    BIPARTITE: Final[int]
+    PER_PREDICTION: Final[int]
+    MiningType: Final[EnumTypeWrapper]
+    NONE: Final[int]
+    MAX_NEGATIVE: Final[int]
+    HARD_EXAMPLE: Final[int]
+    loc_loss_type: int
+    conf_loss_type: int
+    loc_weight: float
+    num_classes: int
+    share_location: bool
+    match_type: int
+    overlap_threshold: float
+    use_prior_for_matching: bool
+    background_label_id: int
+    use_difficult_gt: bool
+    do_neg_mining: bool
+    neg_pos_ratio: float
+    neg_overlap: float
+    code_type: int
+    encode_variance_in_target: bool
+    map_object_to_agnostic: bool
+    ignore_cross_boundary_bbox: bool
+    bp_inside: bool
+    mining_type: int
+    nms_param: Final[NonMaximumSuppressionParameter]
+    sample_size: int
+    use_prior_for_nms: bool
+    objectness_score: float
+    def __init__(self, *, loc_loss_type: int | str | None = ..., conf_loss_type: int | str | None = ..., loc_weight: float | None = ..., num_classes: int | None = ..., share_location: bool | None = ..., match_type: int | str | None = ..., overlap_threshold: float | None = ..., use_prior_for_matching: bool | None = ..., background_label_id: int | None = ..., use_difficult_gt: bool | None = ..., do_neg_mining: bool | None = ..., neg_pos_ratio: float | None = ..., neg_overlap: float | None = ..., code_type: int | str | None = ..., encode_variance_in_target: bool | None = ..., map_object_to_agnostic: bool | None = ..., ignore_cross_boundary_bbox: bool | None = ..., bp_inside: bool | None = ..., mining_type: int | str | None = ..., nms_param: NonMaximumSuppressionParameter | Mapping[str, object] | None = ..., sample_size: int | None = ..., use_prior_for_nms: bool | None = ..., objectness_score: float | None = ...) -> None: ...
+
+class DetectionEvaluateParameter(Message):
+    num_classes: int
+    background_label_id: int
+    overlap_threshold: float
+    evaluate_difficult_gt: bool
+    name_size_file: str
+    resize_param: Final[ResizeParameter]
+    def __init__(self, *, num_classes: int | None = ..., background_label_id: int | None = ..., overlap_threshold: float | None = ..., evaluate_difficult_gt: bool | None = ..., name_size_file: str | None = ..., resize_param: ResizeParameter | Mapping[str, object] | None = ...) -> None: ...
+
+class Yolov3Parameter(Message):
+    IOU_LOSS: Final[EnumTypeWrapper]
+    IOU: Final[int]
+    GIOU: Final[int]
+    MSE: Final[int]
+    DIOU: Final[int]
+    CIOU: Final[int]
+    side: int
+    num_class: int
+    num: int
+    object_scale: float
+    class_scale: float
+    noobject_scale: float
+    coord_scale: float
+    thresh: float
+    anchors_scale: int
+    biases: Final[_Scalars[float]]
+    mask: Final[_Scalars[int]]
+    use_logic_gradient: bool
+    use_focal_loss: bool
+    iou_loss: int
+    iou_normalizer: float
+    iou_thresh: float
+    max_delta: float
+    accumulate: bool
+    label_smooth_eps: float
+    def __init__(self, *, side: int | None = ..., num_class: int | None = ..., num: int | None = ..., object_scale: float | None = ..., class_scale: float | None = ..., noobject_scale: float | None = ..., coord_scale: float | None = ..., thresh: float | None = ..., anchors_scale: int | None = ..., biases: Iterable[float] | None = ..., mask: Iterable[int] | None = ..., use_logic_gradient: bool | None = ..., use_focal_loss: bool | None = ..., iou_loss: int | str | None = ..., iou_normalizer: float | None = ..., iou_thresh: float | None = ..., max_delta: float | None = ..., accumulate: bool | None = ..., label_smooth_eps: float | None = ...) -> None: ...
+
+class RegionLossParameter(Message):
+    side: int
+    num_class: int
+    bias_match: int
+    coords: int
+    num: int
+    softmax: int
+    jitter: float
+    rescore: int
+    object_scale: float
+    class_scale: float
+    noobject_scale: float
+    coord_scale: float
+    absolute: int
+    thresh: float
+    random: int
+    biases: Final[_Scalars[float]]
+    softmax_tree: str
+    class_map: str
+    def __init__(self, *, side: int | None = ..., num_class: int | None = ..., bias_match: int | None = ..., coords: int | None = ..., num: int | None = ..., softmax: int | None = ..., jitter: float | None = ..., rescore: int | None = ..., object_scale: float | None = ..., class_scale: float | None = ..., noobject_scale: float | None = ..., coord_scale: float | None = ..., absolute: int | None = ..., thresh: float | None = ..., random: int | None = ..., biases: Iterable[float] | None = ..., softmax_tree: str | None = ..., class_map: str | None = ...) -> None: ...
+
+class Yolov3DetectionOutputParameter(Message):
+    num_classes: int
+    num_box: int
+    confidence_threshold: float
+    nms_threshold: float
+    biases: Final[_Scalars[float]]
+    anchors_scale: Final[_Scalars[int]]
+    mask_group_num: int
+    mask: Final[_Scalars[int]]
+    gaussian_box: bool
+    def __init__(self, *, num_classes: int | None = ..., num_box: int | None = ..., confidence_threshold: float | None = ..., nms_threshold: float | None = ..., biases: Iterable[float] | None = ..., anchors_scale: Iterable[int] | None = ..., mask_group_num: int | None = ..., mask: Iterable[int] | None = ..., gaussian_box: bool | None = ...) -> None: ...
+
+class YoloDetectionOutputParameter(Message):
+    side: int
+    num_classes: int
+    num_box: int
+    coords: int
+    confidence_threshold: float
+    nms_threshold: float
+    biases: Final[_Scalars[float]]
+    label_map_file: str
+    def __init__(self, *, side: int | None = ..., num_classes: int | None = ..., num_box: int | None = ..., coords: int | None = ..., confidence_threshold: float | None = ..., nms_threshold: float | None = ..., biases: Iterable[float] | None = ..., label_map_file: str | None = ...) -> None: ...
+
+class ReorgParameter(Message):
+    stride: int
+    reverse: bool
+    def __init__(self, *, stride: int | None = ..., reverse: bool | None = ...) -> None: ...
 
 class ShuffleChannelParameter(Message):
     group: int
@@ -785,6 +1173,54 @@ class MemoryOptimizationParameter(Message):
     exclude_blob: Final[_Scalars[str]]
     def __init__(self, *, optimize_train: bool | None = ..., optimize_test: bool | None = ..., exclude_blob: Iterable[str] | None = ...) -> None: ...
 
+class Convolution3DParameter(Message):
+    num_output: int
+    bias_term: bool
+    pad: int
+    kernel_size: int
+    group: int
+    kernel_depth: int
+    stride: int
+    temporal_stride: int
+    weight_filler: Final[FillerParameter]
+    bias_filler: Final[FillerParameter]
+    filter_group: int
+    temporal_pad: int
+    def __init__(self, *, num_output: int | None = ..., bias_term: bool | None = ..., pad: int | None = ..., kernel_size: int | None = ..., group: int | None = ..., kernel_depth: int | None = ..., stride: int | None = ..., temporal_stride: int | None = ..., weight_filler: FillerParameter | Mapping[str, object] | None = ..., bias_filler: FillerParameter | Mapping[str, object] | None = ..., filter_group: int | None = ..., temporal_pad: int | None = ...) -> None: ...
+
+class Pooling3DParameter(Message):
+    PoolMethod: Final[EnumTypeWrapper]
+    MAX: Final[int]
+    AVE: Final[int]
+    STOCHASTIC: Final[int]
+    pool: int
+    kernel_size: int
+    stride: int
+    pad: int
+    kernel_depth: int
+    temporal_stride: int
+    def __init__(self, *, pool: int | str | None = ..., kernel_size: int | None = ..., stride: int | None = ..., pad: int | None = ..., kernel_depth: int | None = ..., temporal_stride: int | None = ...) -> None: ...
+
+class QuantizationParameter(Message):
+    Precision: Final[EnumTypeWrapper]
+    DYNAMIC_FIXED_POINT: Final[int]
+    Rounding: Final[EnumTypeWrapper]
+    NEAREST: Final[int]
+    precision: int
+    rounding_scheme: int
+    bw_layer_in: int
+    bw_layer_out: int
+    bw_params: int
+    fl_layer_in: Final[_Scalars[int]]
+    fl_layer_out: Final[_Scalars[int]]
+    fl_params: Final[_Scalars[int]]
+    scale_in: Final[_Scalars[float]]
+    scale_out: Final[_Scalars[float]]
+    scale_params: Final[_Scalars[float]]
+    is_negative_input: bool
+    force_u8_input: bool
+    def __init__(self, *, precision: int | str | None = ..., rounding_scheme: int | str | None = ..., bw_layer_in: int | None = ..., bw_layer_out: int | None = ..., bw_params: int | None = ..., fl_layer_in: Iterable[int] | None = ..., fl_layer_out: Iterable[int] | None = ..., fl_params: Iterable[int] | None = ..., scale_in: Iterable[float] | None = ..., scale_out: Iterable[float] | None = ..., scale_params: Iterable[float] | None = ..., is_negative_input: bool | None = ..., force_u8_input: bool | None = ...) -> None: ...
+
 class BNParameter(Message):
     BNMode: Final[EnumTypeWrapper]
     LEARN: Final[int]
@@ -793,6 +1229,8 @@ class BNParameter(Message):
     DEFAULT: Final[int]
     CAFFE: Final[int]
     CUDNN: Final[int]
+    MKL2017: Final[int]
+    MKLDNN: Final[int]
     bn_mode: int
     scale_filler: Final[FillerParameter]
     shift_filler: Final[FillerParameter]
@@ -824,11 +1262,79 @@ class InterpParameter(Message):
     use_blob_size: bool
     def __init__(self, *, height: int | None = ..., width: int | None = ..., zoom_factor: int | None = ..., shrink_factor: int | None = ..., pad_beg: int | None = ..., pad_end: int | None = ..., use_blob_size: bool | None = ...) -> None: ...
 
+class DenseImageDataParameter(Message):
+    source: str
+    batch_size: int
+    rand_skip: int
+    shuffle: bool
+    new_height: int
+    new_width: int
+    label_divide_factor: int
+    is_color: bool
+    mean_file: str
+    root_folder: str
+    mirror: bool
+    crop_width: int
+    crop_height: int
+    def __init__(self, *, source: str | None = ..., batch_size: int | None = ..., rand_skip: int | None = ..., shuffle: bool | None = ..., new_height: int | None = ..., new_width: int | None = ..., label_divide_factor: int | None = ..., is_color: bool | None = ..., mean_file: str | None = ..., root_folder: str | None = ..., mirror: bool | None = ..., crop_width: int | None = ..., crop_height: int | None = ...) -> None: ...
+
+class SegAccuracyParameter(Message):
+    AccuracyMetric: Final[EnumTypeWrapper]
+    PixelAccuracy: Final[int]
+    ClassAccuracy: Final[int]
+    PixelIOU: Final[int]
+    metric: int
+    ignore_label: Final[_Scalars[int]]
+    reset: bool
+    def __init__(self, *, metric: int | str | None = ..., ignore_label: Iterable[int] | None = ..., reset: bool | None = ...) -> None: ...
+
+class UnpoolingParameter(Message):
+    Engine: Final[EnumTypeWrapper]
+    DEFAULT: Final[int]
+    CAFFE: Final[int]
+    UnpoolMethod: Final[EnumTypeWrapper]
+    MAX: Final[int]
+    AVE: Final[int]
+    TILE: Final[int]
+    unpool: int
+    pad: int
+    pad_h: int
+    pad_w: int
+    kernel_size: int
+    kernel_h: int
+    kernel_w: int
+    stride: int
+    stride_h: int
+    stride_w: int
+    unpool_size: int
+    unpool_h: int
+    unpool_w: int
+    engine: int
+    def __init__(self, *, unpool: int | str | None = ..., pad: int | None = ..., pad_h: int | None = ..., pad_w: int | None = ..., kernel_size: int | None = ..., kernel_h: int | None = ..., kernel_w: int | None = ..., stride: int | None = ..., stride_h: int | None = ..., stride_w: int | None = ..., unpool_size: int | None = ..., unpool_h: int | None = ..., unpool_w: int | None = ..., engine: int | str | None = ...) -> None: ...
+
+class MultiStageMeanfieldParameter(Message):
+    Mode: Final[EnumTypeWrapper]
+    POTTS: Final[int]
+    compatibility_mode: int
+    threshold: float
+    theta_alpha: float
+    theta_beta: float
+    theta_gamma: float
+    num_iterations: int
+    spatial_filter_weight: float
+    bilateral_filter_weight: float
+    forced_spatial_filter_weight: float
+    forced_bilateral_filter_weight: float
+    spatial_filter_weights_str: str
+    bilateral_filter_weights_str: str
+    def __init__(self, *, compatibility_mode: int | str | None = ..., threshold: float | None = ..., theta_alpha: float | None = ..., theta_beta: float | None = ..., theta_gamma: float | None = ..., num_iterations: int | None = ..., spatial_filter_weight: float | None = ..., bilateral_filter_weight: float | None = ..., forced_spatial_filter_weight: float | None = ..., forced_bilateral_filter_weight: float | None = ..., spatial_filter_weights_str: str | None = ..., bilateral_filter_weights_str: str | None = ...) -> None: ...
+
 class ROIPoolingParameter(Message):
     pooled_h: int
     pooled_w: int
     spatial_scale: float
-    def __init__(self, *, pooled_h: int | None = ..., pooled_w: int | None = ..., spatial_scale: float | None = ...) -> None: ...
+    pad_ratio: float
+    def __init__(self, *, pooled_h: int | None = ..., pooled_w: int | None = ..., spatial_scale: float | None = ..., pad_ratio: float | None = ...) -> None: ...
 
 class PSROIPoolingParameter(Message):
     spatial_scale: float
@@ -839,6 +1345,101 @@ class PSROIPoolingParameter(Message):
 class SmoothL1LossParameter(Message):
     sigma: float
     def __init__(self, *, sigma: float | None = ...) -> None: ...
+
+class ProposalParameter(Message):
+    feat_stride: int
+    base_size: int
+    min_size: int
+    ratio: Final[_Scalars[float]]
+    scale: Final[_Scalars[float]]
+    pre_nms_topn: int
+    post_nms_topn: int
+    nms_thresh: float
+    def __init__(self, *, feat_stride: int | None = ..., base_size: int | None = ..., min_size: int | None = ..., ratio: Iterable[float] | None = ..., scale: Iterable[float] | None = ..., pre_nms_topn: int | None = ..., post_nms_topn: int | None = ..., nms_thresh: float | None = ...) -> None: ...
+
+class FaceNormalizeParameter(Message):
+    normalize_type: str
+    fix_gradient: bool
+    bp_norm: bool
+    def __init__(self, *, normalize_type: str | None = ..., fix_gradient: bool | None = ..., bp_norm: bool | None = ...) -> None: ...
+
+class FlipParameter(Message):
+    flip_width: bool
+    flip_height: bool
+    def __init__(self, *, flip_width: bool | None = ..., flip_height: bool | None = ...) -> None: ...
+
+class InsanityParameter(Message):
+    lb: float
+    ub: float
+    def __init__(self, *, lb: float | None = ..., ub: float | None = ...) -> None: ...
+
+class LabelSpecificAddParameter(Message):
+    bias: float
+    transform_test: bool
+    bias_base: float
+    bias_gamma: float
+    bias_power: float
+    bias_min: float
+    bias_max: float
+    iteration: int
+    def __init__(self, *, bias: float | None = ..., transform_test: bool | None = ..., bias_base: float | None = ..., bias_gamma: float | None = ..., bias_power: float | None = ..., bias_min: float | None = ..., bias_max: float | None = ..., iteration: int | None = ...) -> None: ...
+
+class CosinAddmParameter(Message):
+    m: float
+    transform_test: bool
+    def __init__(self, *, m: float | None = ..., transform_test: bool | None = ...) -> None: ...
+
+class CenterLossParameter(Message):
+    num_output: int
+    center_filler: Final[FillerParameter]
+    axis: int
+    def __init__(self, *, num_output: int | None = ..., center_filler: FillerParameter | Mapping[str, object] | None = ..., axis: int | None = ...) -> None: ...
+
+class MarginInnerProductParameter(Message):
+    MarginType: Final[EnumTypeWrapper]
+    SINGLE: Final[int]
+    DOUBLE: Final[int]
+    TRIPLE: Final[int]
+    QUADRUPLE: Final[int]
+    num_output: int
+    type: int
+    weight_filler: Final[FillerParameter]
+    axis: int
+    base: float
+    gamma: float
+    power: float
+    iteration: int
+    lambda_min: float
+    def __init__(self, *, num_output: int | None = ..., type: int | str | None = ..., weight_filler: FillerParameter | Mapping[str, object] | None = ..., axis: int | None = ..., base: float | None = ..., gamma: float | None = ..., power: float | None = ..., iteration: int | None = ..., lambda_min: float | None = ...) -> None: ...
+
+class CorrelationParameter(Message):
+    CorrelationType: Final[EnumTypeWrapper]
+    MULTIPLY: Final[int]
+    SUBTRACT: Final[int]
+    pad: int
+    kernel_size: int
+    max_displacement: int
+    stride_1: int
+    stride_2: int
+    single_direction: int
+    do_abs: bool
+    correlation_type: int
+    def __init__(self, *, pad: int | None = ..., kernel_size: int | None = ..., max_displacement: int | None = ..., stride_1: int | None = ..., stride_2: int | None = ..., single_direction: int | None = ..., do_abs: bool | None = ..., correlation_type: int | str | None = ...) -> None: ...
+
+class FlowWarpParameter(Message):
+    FillParameter: Final[EnumTypeWrapper]
+    ZERO: Final[int]
+    NOT_A_NUMBER: Final[int]
+    fill_value: int
+    def __init__(self, *, fill_value: int | str | None = ...) -> None: ...
+
+class L1LossParameter(Message):
+    l2_per_location: bool
+    l2_prescale_by_channels: bool
+    normalize_by_num_entries: bool
+    epsilon: float
+    plateau: float
+    def __init__(self, *, l2_per_location: bool | None = ..., l2_prescale_by_channels: bool | None = ..., normalize_by_num_entries: bool | None = ..., epsilon: float | None = ..., plateau: float | None = ...) -> None: ...
 
 class LSTMParameter(Message):
     num_output: int
@@ -855,6 +1456,31 @@ class TransposeParameter(Message):
 class ReverseParameter(Message):
     axis: int
     def __init__(self, *, axis: int | None = ...) -> None: ...
+
+class CTCLossParameter(Message):
+    output_delay: int
+    blank_index: int
+    preprocess_collapse_repeated: bool
+    ctc_merge_repeated: bool
+    loss_calculation_t: int
+    alphabet_size: int
+    time_step: int
+    blank_label: int
+    def __init__(self, *, output_delay: int | None = ..., blank_index: int | None = ..., preprocess_collapse_repeated: bool | None = ..., ctc_merge_repeated: bool | None = ..., loss_calculation_t: int | None = ..., alphabet_size: int | None = ..., time_step: int | None = ..., blank_label: int | None = ...) -> None: ...
+
+class CTCDecoderParameter(Message):
+    blank_index: int
+    ctc_merge_repeated: bool
+    def __init__(self, *, blank_index: int | None = ..., ctc_merge_repeated: bool | None = ...) -> None: ...
+
+class ContinuationIndicatorParameter(Message):
+    time_step: int
+    batch_size: int
+    def __init__(self, *, time_step: int | None = ..., batch_size: int | None = ...) -> None: ...
+
+class LabelsequenceAccuracyParameter(Message):
+    blank_label: int
+    def __init__(self, *, blank_label: int | None = ...) -> None: ...
 
 class V1LayerParameter(Message):
     LayerType: Final[EnumTypeWrapper]
@@ -944,7 +1570,8 @@ class V1LayerParameter(Message):
     transform_param: Final[TransformationParameter]
     loss_param: Final[LossParameter]
     layer: Final[V0LayerParameter]
-    def __init__(self, *, bottom: Iterable[str] | None = ..., top: Iterable[str] | None = ..., name: str | None = ..., include: Iterable[NetStateRule | Mapping[str, object]] | None = ..., exclude: Iterable[NetStateRule | Mapping[str, object]] | None = ..., type: int | str | None = ..., blobs: Iterable[BlobProto | Mapping[str, object]] | None = ..., param: Iterable[str] | None = ..., blob_share_mode: Iterable[int | str] | None = ..., blobs_lr: Iterable[float] | None = ..., weight_decay: Iterable[float] | None = ..., loss_weight: Iterable[float] | None = ..., accuracy_param: AccuracyParameter | Mapping[str, object] | None = ..., argmax_param: ArgMaxParameter | Mapping[str, object] | None = ..., concat_param: ConcatParameter | Mapping[str, object] | None = ..., contrastive_loss_param: ContrastiveLossParameter | Mapping[str, object] | None = ..., convolution_param: ConvolutionParameter | Mapping[str, object] | None = ..., data_param: DataParameter | Mapping[str, object] | None = ..., dropout_param: DropoutParameter | Mapping[str, object] | None = ..., dummy_data_param: DummyDataParameter | Mapping[str, object] | None = ..., eltwise_param: EltwiseParameter | Mapping[str, object] | None = ..., exp_param: ExpParameter | Mapping[str, object] | None = ..., hdf5_data_param: HDF5DataParameter | Mapping[str, object] | None = ..., hdf5_output_param: HDF5OutputParameter | Mapping[str, object] | None = ..., hinge_loss_param: HingeLossParameter | Mapping[str, object] | None = ..., image_data_param: ImageDataParameter | Mapping[str, object] | None = ..., infogain_loss_param: InfogainLossParameter | Mapping[str, object] | None = ..., inner_product_param: InnerProductParameter | Mapping[str, object] | None = ..., lrn_param: LRNParameter | Mapping[str, object] | None = ..., memory_data_param: MemoryDataParameter | Mapping[str, object] | None = ..., mvn_param: MVNParameter | Mapping[str, object] | None = ..., pooling_param: PoolingParameter | Mapping[str, object] | None = ..., power_param: PowerParameter | Mapping[str, object] | None = ..., relu_param: ReLUParameter | Mapping[str, object] | None = ..., sigmoid_param: SigmoidParameter | Mapping[str, object] | None = ..., softmax_param: SoftmaxParameter | Mapping[str, object] | None = ..., slice_param: SliceParameter | Mapping[str, object] | None = ..., tanh_param: TanHParameter | Mapping[str, object] | None = ..., threshold_param: ThresholdParameter | Mapping[str, object] | None = ..., window_data_param: WindowDataParameter | Mapping[str, object] | None = ..., transform_param: TransformationParameter | Mapping[str, object] | None = ..., loss_param: LossParameter | Mapping[str, object] | None = ..., layer: V0LayerParameter | Mapping[str, object] | None = ...) -> None: ...
+    newer: Final[LayerParameter]
+    def __init__(self, *, bottom: Iterable[str] | None = ..., top: Iterable[str] | None = ..., name: str | None = ..., include: Iterable[NetStateRule | Mapping[str, object]] | None = ..., exclude: Iterable[NetStateRule | Mapping[str, object]] | None = ..., type: int | str | None = ..., blobs: Iterable[BlobProto | Mapping[str, object]] | None = ..., param: Iterable[str] | None = ..., blob_share_mode: Iterable[int | str] | None = ..., blobs_lr: Iterable[float] | None = ..., weight_decay: Iterable[float] | None = ..., loss_weight: Iterable[float] | None = ..., accuracy_param: AccuracyParameter | Mapping[str, object] | None = ..., argmax_param: ArgMaxParameter | Mapping[str, object] | None = ..., concat_param: ConcatParameter | Mapping[str, object] | None = ..., contrastive_loss_param: ContrastiveLossParameter | Mapping[str, object] | None = ..., convolution_param: ConvolutionParameter | Mapping[str, object] | None = ..., data_param: DataParameter | Mapping[str, object] | None = ..., dropout_param: DropoutParameter | Mapping[str, object] | None = ..., dummy_data_param: DummyDataParameter | Mapping[str, object] | None = ..., eltwise_param: EltwiseParameter | Mapping[str, object] | None = ..., exp_param: ExpParameter | Mapping[str, object] | None = ..., hdf5_data_param: HDF5DataParameter | Mapping[str, object] | None = ..., hdf5_output_param: HDF5OutputParameter | Mapping[str, object] | None = ..., hinge_loss_param: HingeLossParameter | Mapping[str, object] | None = ..., image_data_param: ImageDataParameter | Mapping[str, object] | None = ..., infogain_loss_param: InfogainLossParameter | Mapping[str, object] | None = ..., inner_product_param: InnerProductParameter | Mapping[str, object] | None = ..., lrn_param: LRNParameter | Mapping[str, object] | None = ..., memory_data_param: MemoryDataParameter | Mapping[str, object] | None = ..., mvn_param: MVNParameter | Mapping[str, object] | None = ..., pooling_param: PoolingParameter | Mapping[str, object] | None = ..., power_param: PowerParameter | Mapping[str, object] | None = ..., relu_param: ReLUParameter | Mapping[str, object] | None = ..., sigmoid_param: SigmoidParameter | Mapping[str, object] | None = ..., softmax_param: SoftmaxParameter | Mapping[str, object] | None = ..., slice_param: SliceParameter | Mapping[str, object] | None = ..., tanh_param: TanHParameter | Mapping[str, object] | None = ..., threshold_param: ThresholdParameter | Mapping[str, object] | None = ..., window_data_param: WindowDataParameter | Mapping[str, object] | None = ..., transform_param: TransformationParameter | Mapping[str, object] | None = ..., loss_param: LossParameter | Mapping[str, object] | None = ..., layer: V0LayerParameter | Mapping[str, object] | None = ..., newer: LayerParameter | Mapping[str, object] | None = ...) -> None: ...
 
 class V0LayerParameter(Message):
     PoolMethod: Final[EnumTypeWrapper]
