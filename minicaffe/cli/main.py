@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import traceback
+from contextlib import ExitStack
 from importlib import import_module
 from types import ModuleType
 
@@ -24,7 +25,9 @@ Run, train and convert Caffe models.
 Example:
     minicaffe train models/fc8voc.prototxt
 """
-_EPILOG = "--debug shows the traceback of an error. -name, --name and --name=value all work."
+_EPILOG = """--plugin MODULE loads layers of your own, from a module or a .py file.
+--dialect FORK settles a net that forks read differently.
+--debug shows the traceback of an error. -name, --name and --name=value all work."""
 _LOG_LEVELS = {"1": logging.WARNING, "2": logging.ERROR, "3": logging.CRITICAL}
 
 
@@ -71,7 +74,15 @@ def _global_parser() -> argparse.ArgumentParser:
     for name in ("debug", "version", "logtostderr", "alsologtostderr", "colorlogtostderr"):
         flags.add_switch(parser, name, "")
     parser.add_argument("--minloglevel", default=os.environ.get("GLOG_minloglevel"))  # noqa: SIM112
-    for option in ("--log-dir", "--stderrthreshold", "--logbufsecs", "-v", "--vmodule"):
+    parser.add_argument("--plugin", action="append", default=[])
+    for option in (
+        "--dialect",
+        "--log-dir",
+        "--stderrthreshold",
+        "--logbufsecs",
+        "-v",
+        "--vmodule",
+    ):
         parser.add_argument(option)
     return parser
 
@@ -95,7 +106,16 @@ def _parse(command: str, words: list[str], args: argparse.Namespace) -> None:
 
 def _run(module: ModuleType, args: argparse.Namespace) -> int:
     try:
-        with output.showing_log(_LOG_LEVELS.get(args.minloglevel, logging.INFO), args.log_dir):
+        with ExitStack() as stack:
+            level = _LOG_LEVELS.get(args.minloglevel, logging.INFO)
+            stack.enter_context(output.showing_log(level, args.log_dir))
+            if args.plugin or args.dialect:
+                from minicaffe.layers.plugins import load_plugin
+                from minicaffe.net.dialects import default_dialect
+
+                stack.enter_context(default_dialect(args.dialect))
+                for plugin in args.plugin:
+                    load_plugin(plugin)
             status = module.run(args) or 0
             sys.stdout.flush()
             return status

@@ -16,6 +16,7 @@ from minicaffe.layers.base import TRAIN, Context
 from minicaffe.layers.data.data import Data
 from minicaffe.net import Net
 from minicaffe.net.definition import read_definition, set_state
+from minicaffe.net.dialects import default_dialect
 from minicaffe.net.step import Step
 from minicaffe.ops import Shape
 from minicaffe.random import Random
@@ -40,6 +41,7 @@ class Subject:
     weights: list[str]
 
 
+@default_dialect("bvlc")  # that of the Caffe to compare with, unless the user names another
 def read_model(source: NetSource, weights: Sequence[files.PathLike] = ()) -> Subject:
     """Read a net's file or text, or a solver's file.
 

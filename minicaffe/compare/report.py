@@ -9,6 +9,7 @@ from minicaffe.blob import Blob
 from minicaffe.compare import recorder
 from minicaffe.compare.measure import TOLERANCE, Row, measure, measure_all
 from minicaffe.compare.runners import Job, MinicaffeRunner, Name, Recording
+from minicaffe.net.dialects import default_dialect
 
 # Two decoders' pixels differ by more than the first, and other images or crops by more than this.
 _ROUNDING, _OTHER_IMAGES = 1e-6, 0.2
@@ -40,6 +41,7 @@ class Report:
         return max(self.rows, key=lambda row: row.relative)
 
 
+@default_dialect("bvlc")
 def compare(job: Job, recording: Recording, tolerance: float = TOLERANCE) -> Report:
     """Run a job as users run a net, fused, and measure it against what Caffe recorded."""
     plain: Job = {**job, "trace": {}, "kinks": []}

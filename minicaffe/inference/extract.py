@@ -50,6 +50,7 @@ def extract(
     phase: int = TEST,
     level: int | None = None,
     stages: Sequence[str] = (),
+    dialect: str | None = None,
     root: PathLike = "",
     batch_size: int | None = None,
     progress: Progress = unwatched,
@@ -59,7 +60,7 @@ def extract(
     Without `inputs`, the samples are the records of the net's data layer. `phase` chooses that
     layer, and the net runs as in TEST either way. The other arguments are those of `predict`.
     """
-    named = Model(model, weights, phase, level, stages, then)
+    named = Model(model, weights, phase, level, stages, then, dialect=dialect)
     extraction = Extraction(named, inputs, blobs, preprocessing, root, batch_size)
     batches = list(extraction.batches(progress))
     return Features(

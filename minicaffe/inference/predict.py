@@ -19,6 +19,7 @@ from minicaffe.inference.preprocessing import Preprocessing, Preprocessor
 from minicaffe.inference.results import Prediction, Reader
 from minicaffe.inference.runner import Runner, check_count
 from minicaffe.inference.samples import Inputs, Sample, Samples
+from minicaffe.layers.base import TEST
 from minicaffe.net import run_folder
 from minicaffe.net.model import Model
 from minicaffe.net.rewrite import inference_part, input_names
@@ -45,6 +46,7 @@ def predict(
     then: NetSource | None = None,
     level: int | None = None,
     stages: Sequence[str] = (),
+    dialect: str | None = None,
     assignments: Sequence[str] = (),
     root: PathLike = "",
     batch_size: int | None = None,
@@ -68,13 +70,14 @@ def predict(
         output: where to write boxes, masks or images: a picture's file, or a folder for several.
         overwrite: let them replace files other than the inputs.
         then: a second net, whose inputs are blobs of the first.
+        dialect: the fork that the net was written for, if it has two readings.
         assignments: changes to layers, each as LAYER.FIELD=VALUE.
         root: what the names in an image list are relative to.
         progress: called with the number of samples done and their total.
     """
     check_count("top", top)
     check_count("batch_size", batch_size)
-    named = Model(model, weights, level=level, stages=stages, then=then, assignments=assignments)
+    named = Model(model, weights, TEST, level, stages, then, None, assignments, dialect)
     named = named.in_folder(run_folder.DEPLOY)
     whole = named.definition()
     blob = blob or only_output(inference_part(whole))

@@ -1,6 +1,6 @@
 """The contract between a layer and its net."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from functools import cached_property
@@ -146,6 +146,9 @@ class Layer:
     """Such as labels. `force_backward` leaves them out."""
     mixes_records = False
     """What it does with a record depends on the others, or it keeps count of them all."""
+    own_blocks: ClassVar[Mapping[str, type]] = {}
+    """The `*_param` blocks that a registered layer defines for itself, each by a dataclass. Before
+    `setup`, the net reads each into the layer's attribute of the same name."""
 
     def __new__(cls: type[L], *args: object, **kwargs: object) -> L:
         layer = super().__new__(cls)

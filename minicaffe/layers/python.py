@@ -1,13 +1,10 @@
 """The Python layer: a user's own subclass of Layer."""
 
 import inspect
-import sys
-from importlib import import_module, invalidate_caches
-from types import ModuleType
 
-import minicaffe
 from minicaffe.errors import NetError, suggest
 from minicaffe.layers.base import Blobs, Context, Layer, Reads, require
+from minicaffe.layers.plugins import import_layers
 from minicaffe.layers.registry import register_layer
 from minicaffe.schema import pb
 
@@ -33,32 +30,14 @@ class StandIn(Layer):
         raise NetError("the net was built for its shapes alone, and cannot run")
 
 
-def _import(name: str) -> ModuleType:
-    require(
-        all(name.split(".")) and not name.endswith(".__main__"),
-        f'python_param.module is "{name}"; it must name a module as an import statement would',
-    )
-    if "caffe" not in sys.modules:
-        minicaffe.install_as_caffe()  # Such modules start with `import caffe`.
-    invalidate_caches()
-    try:
-        return import_module(name)
-    except ModuleNotFoundError as error:
-        if error.name and f"{name}.".startswith(f"{error.name}."):
-            raise NetError(
-                f'module "{name}" was not found; add its folder to PYTHONPATH. '
-                "A model's own folder is never searched"
-            ) from None
-        raise
-
-
 def _is_layer(found: object) -> bool:
     return isinstance(found, type) and issubclass(found, Layer) and found is not Layer
 
 
 def _find_class(module_name: str, name: str) -> type[Layer]:
     require(module_name and name, "python_param needs a module, and a class in it as layer")
-    module = _import(module_name)
+    advice = "add its folder to PYTHONPATH. A model's own folder is never searched"
+    module = import_layers(module_name, advice)
     if not hasattr(module, name):
         known = [key for key, found in vars(module).items() if _is_layer(found)]
         raise NetError(f'module "{module_name}" has no class "{name}"{suggest(name, known)}')

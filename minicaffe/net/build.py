@@ -11,6 +11,7 @@ from minicaffe.net.definition import loss_weights
 from minicaffe.net.step import FAULTS, Step, blamed
 from minicaffe.ops import Ops
 from minicaffe.schema import blob_to_array, pb
+from minicaffe.schema.own_blocks import block_problem, read_block
 
 logger = logging.getLogger(__name__)
 
@@ -56,10 +57,21 @@ def _check_count(kind: str, found: int, allowed: tuple[int, int | None]) -> None
         raise NetError(f"expected {expected} {kind}(s), found {found}")
 
 
+def _read_own_blocks(layer: Layer, spec: pb.LayerParameter) -> None:
+    for block in spec.own_block:
+        require(
+            block.name in layer.own_blocks,
+            f"{block_problem(block)}. For the layer to read this block, give its class "
+            f'own_blocks = {{"{block.name}": Settings}}, where Settings is a dataclass',
+        )
+    for name, kind in layer.own_blocks.items():
+        setattr(layer, name, read_block(spec, name, kind))
+
+
 def _report_ignored(layer: Layer, spec: pb.LayerParameter) -> None:
     """Caffe ignores another type's block, and the model was trained that way; so do we."""
     if isinstance(layer, OpsLayer):
-        known = [*layer.param_blocks]
+        known = [*layer.param_blocks, *layer.own_blocks, "quantization_param"]
         if spec.type == "InnerProduct":  # which tells `predict` that the head is multi-label
             known.append("threshold_param")
         if spec.type == "Input" and layer.context.dry:  # `predict` applies these
@@ -100,6 +112,7 @@ class Builder:
     def add(self, spec: pb.LayerParameter) -> None:
         try:
             step = self._wire(create_layer(spec, self.context), spec)
+            _read_own_blocks(step.layer, spec)
             step.layer.setup(step.inputs, step.top)
             for index in step.copied:  # A top that `setup` reshaped is the bottom too.
                 step.top[index].reshape(*step.inputs[index].shape)

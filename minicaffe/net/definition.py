@@ -7,8 +7,8 @@ from pathlib import Path
 
 from minicaffe.errors import MinicaffeError, NetError, UnsupportedError, suggest
 from minicaffe.layers.base import TEST, TRAIN, Role
-from minicaffe.layers.registry import role_of, type_problem
-from minicaffe.net import run_folder
+from minicaffe.layers.registry import LAYER_TYPES, role_of, type_problem
+from minicaffe.net import dialects, run_folder
 from minicaffe.schema import REGISTER_HINT, NetSource, pb, read_net, source_path
 
 logger = logging.getLogger(__name__)
@@ -16,9 +16,12 @@ logger = logging.getLogger(__name__)
 Writer = tuple[int, int]  # a layer's position, and which of its tops
 
 
-def read_definition(source: NetSource, name: str | None = None) -> pb.NetParameter:
+def read_definition(
+    source: NetSource, name: str | None = None, dialect: str | None = None
+) -> pb.NetParameter:
     """The NetParameter of a file, a text or a message. `name` stands for it in errors."""
-    definition = read_net(source, name=name, type_problem=type_problem)
+    definition = read_net(source, name=name, types=LAYER_TYPES)
+    dialects.settle(definition, dialect)
     if (path := source_path(source)) and path.name in (run_folder.NET, run_folder.DEPLOY):
         run_folder.follow_move(definition, path.parent)
     return definition
@@ -45,6 +48,7 @@ def layers_to_build(definition: pb.NetParameter, source: Path | None) -> list[pb
     try:
         layers = active_layers(copy)
         check_types(layers)
+        dialects.place_crops(layers)
         if problem := only_inputs_problem(layers, copy):  # Caffe builds such a net.
             logger.warning("%s%s", f"{source}: " if source else "", problem)
         return with_splits(layers, copy)
@@ -133,6 +137,8 @@ def check_types(layers: list[pb.LayerParameter]) -> None:
         for kind, names in users.items()
         if (problem := type_problem(kind))
     ]
+    if any(layer.top and not layer.bottom and type_problem(layer.type) for layer in layers):
+        lines.append("Arrays or images can take a data layer's place: give them with --data.")
     if lines:
         raise UnsupportedError("\n".join(["unsupported layers:", *lines, REGISTER_HINT]))
 

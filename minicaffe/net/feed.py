@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +18,18 @@ from minicaffe.data.lists import ImageList
 from minicaffe.data.needs import Target
 from minicaffe.errors import DataError, MinicaffeError, NetError, format_shape
 from minicaffe.layers.base import TEST, TRAIN, OpsLayer, Role
-from minicaffe.layers.registry import role_of
+from minicaffe.layers.registry import role_of, type_problem
 from minicaffe.net.class_count import check_class_count
 from minicaffe.net.definition import in_state, state_hint
 from minicaffe.net.needs import needs_of
-from minicaffe.net.roles import blank_layer, has_onnx_form, waits_for_arrays
+from minicaffe.net.roles import blank_layer, has_onnx_form, reads_data, waits_for_arrays
 from minicaffe.net.survey import survey
 from minicaffe.ops import Shape
 from minicaffe.schema import pb, to_text
 
 logger = logging.getLogger(__name__)
+
+_IN_PLACE = ("scale", "mean_file", "mean_value", "force_color", "force_gray")
 
 
 def open_for(definition: pb.NetParameter, data: Data) -> Dataset:
@@ -93,9 +97,10 @@ def _feed(definition: pb.NetParameter, data: Data, source: Path | None) -> None:
 
 
 def _layers_to_feed(definition: pb.NetParameter, data: Data) -> list[pb.LayerParameter]:
-    specs = [s for s in in_state(definition) if role_of(s.type) in (Role.INPUT, Role.SOURCE)]
-    specs = [spec for spec in specs if isinstance(blank_layer(spec), OpsLayer)]
-    if constants := [spec for spec in specs if has_onnx_form(spec)]:
+    origins = [spec for spec in in_state(definition) if spec.top and not spec.bottom]
+    specs = [spec for spec in origins if type_problem(spec.type) or _has_settings(spec)]
+    specs = specs or [spec for spec in origins if reads_data(spec)]
+    if constants := [spec for spec in specs if _has_settings(spec) and has_onnx_form(spec)]:
         if isinstance(data, Dataset | Mapping):
             names: set[str] | None = set(data.tops if isinstance(data, Dataset) else data)
         else:
@@ -110,6 +115,14 @@ def _layers_to_feed(definition: pb.NetParameter, data: Data) -> list[pb.LayerPar
             f"{pb.Phase.Name(definition.state.phase)} phase{state_hint(definition)}."
         )
     return specs
+
+
+def _has_settings(spec: pb.LayerParameter) -> bool:
+    """Whether it is an Input or data layer whose settings we know."""
+    is_origin = role_of(spec.type) in (Role.INPUT, Role.SOURCE)
+    return (
+        is_origin and isinstance(layer := blank_layer(spec), OpsLayer) and bool(layer.param_blocks)
+    )
 
 
 def _adopt_names(definition: pb.NetParameter, dataset: Dataset) -> None:
@@ -156,9 +169,17 @@ def _needs_shuffling(
 
 
 def _settings(spec: pb.LayerParameter) -> Message:
-    layer = blank_layer(spec)
-    assert isinstance(layer, OpsLayer)
-    return layer.settings
+    if _has_settings(spec):
+        layer = blank_layer(spec)
+        assert isinstance(layer, OpsLayer)
+        return layer.settings
+    # Of a layer that we lack, the two settings that nearly all such layers spell alike.
+    text = " ".join(to_text(spec).split())
+    size = re.search(r"\bbatch_?size\W+(\d{1,9})", text)
+    settings = pb.HDF5DataParameter(batch_size=int(size[1]) if size else 1)
+    if re.search(r"\bshuffle\W+true", text, re.IGNORECASE):
+        settings.shuffle = True
+    return settings
 
 
 def _reader(
@@ -186,18 +207,40 @@ def _reader(
     reading.source, reading.batch_size = name, batch_size
     if shuffle or (hasattr(settings, "shuffle") and settings.HasField("shuffle")):
         reading.shuffle = shuffle or getattr(settings, "shuffle", False)
-    transforms = dataset.is_images or not (waits_for_arrays(old) or has_onnx_form(old))
-    if transforms and old.transform_param.ListFields():
-        fed.transform_param.CopyFrom(old.transform_param)
-        text = " ".join(to_text(old.transform_param).split())
+    if not _has_settings(old):
+        logger.info(
+            '"%s" takes the place of layer "%s" (%s), in batches of %d. Whatever else that layer '
+            "did to its records is not done.",
+            *(name, old.name, old.type, batch_size),
+        )
+    takes_any = _has_settings(old) and (waits_for_arrays(old) or has_onnx_form(old))
+    if (dataset.is_images or not takes_any) and old.transform_param.ListFields():
+        fed.transform_param.CopyFrom(_transform(old, dataset))
+        text = " ".join(to_text(fed.transform_param).split())
         logger.info('Layer "%s" applies its transform_param to "%s": %s', old.name, name, text)
     return fed
+
+
+def _transform(old: pb.LayerParameter, dataset: Dataset) -> pb.TransformationParameter:
+    """The old layer's. A fork's layer crops and mirrors its boxes or label maps with the pictures,
+    which the new one cannot, so then only the steps that leave pixels in place are kept."""
+    kept = pb.TransformationParameter()
+    kept.CopyFrom(old.transform_param)
+    labels = [] if isinstance(dataset.records, ImageList) else dataset.records.shapes[1:]
+    is_plain = old.type in ("Data", "ImageData", "WindowData", "HDF5Data", "MemoryData", "Input")
+    if not is_plain:
+        stays = _IN_PLACE + ("mirror", "crop_size") * all(prod(shape) == 1 for shape in labels)
+        for field, _ in kept.ListFields():
+            if field.name not in stays:
+                logger.warning('Layer "%s": %s is not applied to --data.', old.name, field.name)
+                kept.ClearField(field.name)
+    return kept
 
 
 def _image_settings(old: pb.LayerParameter, top: str, source: Path | None) -> pb.ImageDataParameter:
     """The size and channels of the old layer's records, before any crop."""
     settings = pb.ImageDataParameter()
-    if old.type == "ImageData":
+    if old.HasField("image_data_param"):
         settings.CopyFrom(old.image_data_param)
         settings.ClearField("root_folder")
         return settings

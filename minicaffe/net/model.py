@@ -31,6 +31,8 @@ class Model:
     """The names of the classes. By default they are the net's, or else those in the weights."""
     assignments: Sequence[str] = ()
     """Changes to layers, each as LAYER.FIELD=VALUE."""
+    dialect: str | None = None
+    """The fork that the definition was written for, where it has two readings."""
 
     def in_folder(self, net: str) -> "Model":
         """If the source is a run's folder, its file `net` with its weights and class names."""
@@ -96,6 +98,6 @@ class Model:
         return net
 
     def _read(self, source: NetSource) -> pb.NetParameter:
-        definition = read_definition(source)
+        definition = read_definition(source, dialect=self.dialect)
         set_state(definition, self.phase, self.level, self.stages)
         return definition

@@ -44,7 +44,8 @@ class Net(PycaffeNames):
         Net("deploy.prototxt", "model.caffemodel", TEST)  # pycaffe's older form
 
     `phase`, `level` and `stages` choose the layers. With `fused=False` nothing is traced or
-    optimised: every layer's Python runs on every pass.
+    optimised: every layer's Python runs on every pass. `dialect` names the fork that the file was
+    written for, where it has two readings.
 
     Attributes:
         blobs: every blob by name, in the order made.
@@ -68,10 +69,11 @@ class Net(PycaffeNames):
         *,
         context: Context | None = None,
         fused: bool = True,
+        dialect: str | None = None,
     ) -> None:
         if isinstance(phase, str | bytes | os.PathLike):
             weights, phase, level = phase, TEST if level is None else level, None
-        definition = read_definition(network_file)
+        definition = read_definition(network_file, dialect=dialect)
         set_state(definition, phase, level, stages)
         context = context or Context()
         source = source_path(network_file) or context.source

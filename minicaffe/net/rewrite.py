@@ -65,7 +65,7 @@ def inference_part(definition: pb.NetParameter, blobs: Sequence[str] = ()) -> pb
     specs = _active(definition)
     if blobs:
         specs = _leading_to(specs, blobs)
-    check_types(specs)
+    check_types([spec for spec in specs if spec.bottom])  # Inputs may yet replace the others.
     return _with_layers(definition, specs if blobs else _without_scoring(specs))
 
 

@@ -2,7 +2,7 @@
 
 from minicaffe.layers.base import Context, Layer, Role
 from minicaffe.layers.data.memory_data import MemoryData
-from minicaffe.layers.registry import create_layer, role_of
+from minicaffe.layers.registry import create_layer, role_of, type_problem
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
 
@@ -12,7 +12,7 @@ LINKS = {"SoftmaxWithLoss": "Softmax", "SigmoidCrossEntropyLoss": "Sigmoid"}
 
 def blank_layer(spec: pb.LayerParameter) -> Layer:
     """The layer before set-up, to read its abilities from. Nothing is imported or opened."""
-    return create_layer(spec, Context(dry=True))
+    return (Layer if type_problem(spec.type) else create_layer)(spec, Context(dry=True))
 
 
 def has_onnx_form(spec: pb.LayerParameter) -> bool:

@@ -129,6 +129,10 @@ class Step:
         for copy in self.saved_before + self.saved_after:
             copy.follow()
         self._shapes = self._present_shapes()
+        self.accept_parameters()
+
+    def accept_parameters(self) -> None:
+        """The layer is ready for the blobs that it has now."""
         if isinstance(self.layer, OpsLayer):
             self._parameter_shapes = [blob.shape for blob in self.layer.blobs]
 

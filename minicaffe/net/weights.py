@@ -3,7 +3,8 @@
 import logging
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -12,9 +13,11 @@ from minicaffe import schema
 from minicaffe.blob import Blob
 from minicaffe.errors import WeightsError, format_shape
 from minicaffe.files import PathLike
-from minicaffe.layers.base import Layer, describe
+from minicaffe.layers.base import Layer, Parameters, describe
 from minicaffe.net.build import Learnable
+from minicaffe.net.by_name import ByName
 from minicaffe.net.step import Step
+from minicaffe.net.stored_forms import fit_blob_count, in_own_order, may_change
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.schema import StoredBlob, StoredLayer, pb
 from minicaffe.schema.weights import Arrays, StoredNames, read_stored_names
@@ -22,7 +25,7 @@ from minicaffe.schema.weights import Arrays, StoredNames, read_stored_names
 logger = logging.getLogger(__name__)
 
 # The forks that have these types disagree on the axes of size 1 in their blobs.
-_LOOSELY_SHAPED = ("BN", "Normalize")
+_LOOSELY_SHAPED = ("BN", "Normalize", "Convolution3D")
 _WEIGHT_AXES = {
     "Convolution": ", as outputs x input channels x kernel",
     "InnerProduct": ", as outputs x inputs",
@@ -46,6 +49,7 @@ class Weighted(Protocol):
     columns: str
     steps: list[Step]
     layers: list[Layer]
+    params: ByName[Parameters]
     learnables: list[Learnable]
     untrained: set[int]
 
@@ -58,6 +62,34 @@ def load(net: Weighted, path: PathLike, *, resuming: bool = False, quiet: bool =
     """
     where = f'"{path}"'
     everything = schema.read_weights(path)
+    with _reshaped(net, {layer.name: len(layer.blobs) for layer in everything}):
+        copies, wanted, unused = _match(net, everything, where, resuming)
+    for blob, source in copies:
+        values = source.data.reshape(blob.shape)
+        if blob.count > 2**20 and values.flags.c_contiguous and values.dtype == blob.data.dtype:
+            # On all threads, since touching new memory is slow.
+            CpuOps(values.dtype).copy(values, blob.data)
+        else:
+            blob.data = values
+        if source.diff is not None:
+            blob.diff = source.diff.reshape(blob.shape)
+    _mark_trained(net, [blob for blob, _ in copies])
+    if {layer.name for layer in everything if layer.blobs}.issuperset(wanted) or not _lacking(net):
+        _adopt_names(net, names_for_layers(path, wanted), where)
+    if quiet:
+        return
+    if left := _lacking(net):
+        logger.warning(
+            "%s leaves these layers at their fillers: %s.%s", where, _listed(left), _spare(unused)
+        )
+    elif unused:
+        logger.info("Loaded %s.%s", where, _spare(unused))
+
+
+def _match(
+    net: Weighted, everything: list[StoredLayer], where: str, resuming: bool
+) -> tuple[list[tuple[Blob, StoredBlob]], list[str], list[str]]:
+    """Each blob with its values, the net's layers that have blobs, and the file's spare ones."""
     stored = _by_name(layer for layer in everything if layer.blobs)
     wanted = _by_name(step for step in net.steps if step.layer.blobs)
     blobless = {layer.name for layer in everything} - stored.keys()
@@ -70,41 +102,47 @@ def load(net: Weighted, path: PathLike, *, resuming: bool = False, quiet: bool =
     copies: list[tuple[Blob, StoredBlob]] = []
     for name, steps in wanted.items():
         for step, layer in _pair(steps, stored.get(name, []), where, resuming):
-            copies += _fit(net, step, layer, where)
+            copies += _fit(net, step, in_own_order(step, layer), where)
     unused = [name for name in stored if name not in wanted]
-    spare = f" Layers in the file that the net does not use: {_listed(unused)}." if unused else ""
     if wanted and not copies:
         raise WeightsError(
             f"{where} matches no layer of the net. Layers left without weights: {_listed(wanted)}."
-            f"{spare or ' The file holds no weights.'} Weights are matched by layer name; check "
-            "that this file belongs to this net."
+            f"{_spare(unused) or ' The file holds no weights.'} Weights are matched by layer name; "
+            "check that this file belongs to this net."
         )
     if resuming and (absent := [name for name in wanted if name not in stored]):
         raise WeightsError(
             f"{where} has no weights for {_listed(absent)}, so it is cut short or a snapshot of "
             "another net. To fine-tune from it, use -weights."
         )
+    return copies, list(wanted), unused
 
-    for blob, source in copies:
-        values = source.data.reshape(blob.shape)
-        if blob.count > 2**20 and values.flags.c_contiguous and values.dtype == blob.data.dtype:
-            # On all threads, since touching new memory is slow.
-            CpuOps(values.dtype).copy(values, blob.data)
-        else:
-            blob.data = values
-        if source.diff is not None:
-            blob.diff = source.diff.reshape(blob.shape)
-    _mark_trained(net, [blob for blob, _ in copies])
-    if wanted.keys() <= stored.keys() or not _lacking(net):
-        _adopt_names(net, names_for_layers(path, wanted), where)
-    if quiet:
-        return
-    if left := _lacking(net):
-        logger.warning(
-            "%s leaves these layers at their fillers: %s.%s", where, _listed(left), spare
-        )
-    elif unused:
-        logger.info("Loaded %s.%s", where, spare)
+
+def _spare(unused: list[str]) -> str:
+    return f" Layers in the file that the net does not use: {_listed(unused)}." if unused else ""
+
+
+@contextmanager
+def _reshaped(net: Weighted, counts: Mapping[str, int]) -> Iterator[None]:
+    """Let layers take on the number of blobs stored for them, unless an error follows."""
+    before = [len(layer.blobs) for layer in net.layers]
+    with ExitStack() as undo:
+        for step in filter(may_change, net.steps):
+            undo.callback(_restore, step.layer, dict(vars(step.layer)), list(step.layer.blobs))
+            fit_blob_count(step, counts.get(step.name))
+        yield
+        undo.pop_all()
+    if changed := [s for s, n in zip(net.steps, before, strict=True) if len(s.layer.blobs) != n]:
+        for step in changed:
+            step.accept_parameters()
+        net.params.clear()
+        net.params.update((step.name, step.layer.blobs) for step in net.steps if step.layer.blobs)
+
+
+def _restore(layer: Layer, attributes: dict[str, object], blobs: list[Blob]) -> None:
+    vars(layer).clear()
+    vars(layer).update(attributes)
+    layer.blobs[:] = blobs
 
 
 def names_for_layers(path: PathLike, layers: Collection[str]) -> StoredNames:
@@ -127,6 +165,14 @@ def _adopt_names(net: Weighted, names: StoredNames, where: str) -> None:
 
 def share(net: Weighted, other: Weighted) -> None:
     """Make `net` use the storage of `other`'s weights, in the layers of the same name."""
+    counts = {step.name: len(step.layer.blobs) for step in other.steps}
+    with _reshaped(
+        net, {step.name: counts.get(step.name, len(step.layer.blobs)) for step in net.steps}
+    ):
+        _share(net, other)
+
+
+def _share(net: Weighted, other: Weighted) -> None:
     where = "the net it shares with"
     sources = _by_name(step for step in other.steps if step.layer.blobs)
     wanted = _by_name(step for step in net.steps if step.layer.blobs)

@@ -9,18 +9,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from minicaffe.errors import NetError
-from minicaffe.layers.vision.window import WindowSettings
+from minicaffe.net.positions import SAME_POSITIONS, place_in_bottom, whole_offsets
 from minicaffe.pycaffe.net_spec import Function, Top, layers
 from minicaffe.schema import pb
 
 Map = tuple[int | None, float | np.ndarray, float | np.ndarray]
 
 _IDENTITY: Map = (None, 1, 0)
-PASS_THROUGH_LAYERS = [
-    *("AbsVal", "BNLL", "Clip", "ELU", "Exp", "Log", "Power", "PReLU", "ReLU", "ReLU6"),
-    *("Sigmoid", "Swish", "TanH", "Threshold"),
-    *("BatchNorm", "Bias", "Dropout", "Eltwise", "LRN", "MVN", "Scale", "Split"),
-]
+PASS_THROUGH_LAYERS = list(SAME_POSITIONS)
 
 
 class UndefinedMapException(NetError):
@@ -35,34 +31,15 @@ class CropError(NetError, AssertionError):
     """No crop aligns two blobs. pycaffe asserts this."""
 
 
-def _setting(block: WindowSettings, stem: str, default: int) -> np.ndarray:
-    """A window's size, stride or padding: one value, or one for each axis."""
-    pair = [f"{stem.removesuffix('_size')}_{side}" for side in "hw"]
-    if any(map(block.HasField, pair)):
-        return np.array([getattr(block, name) for name in pair])
-    return np.array(getattr(block, stem) or default, int, ndmin=1)
-
-
 def coord_map(fn: Function) -> Map:
     """The map from a layer's bottom to its top."""
-    kind, layer = fn.type_name, pb.LayerParameter()
-    if kind in PASS_THROUGH_LAYERS:
+    if fn.type_name in PASS_THROUGH_LAYERS:
         return _IDENTITY
+    layer = pb.LayerParameter(type=fn.type_name)
     fn.apply_settings(layer)
-    if kind == "Crop":
-        return layer.crop_param.axis - 1, 1, -np.array(layer.crop_param.offset or 0, int, ndmin=1)
-    block: WindowSettings
-    if kind == "Pooling" and not layer.pooling_param.global_pooling:
-        block, axis, dilation = layer.pooling_param, 1, np.array(1)
-    elif kind in ("Convolution", "Deconvolution", "Im2col"):
-        block = layer.convolution_param
-        axis, dilation = block.axis, np.array(block.dilation or 1, int)
-    else:
-        raise UndefinedMapException(f"a {kind} layer has no map of positions")
-    # The centre of window x lies at stride * x + centre.
-    centre = (_setting(block, "kernel_size", 1) - 1) * dilation / 2 - _setting(block, "pad", 0)
-    to_centres = (axis, _setting(block, "stride", 1), centre)
-    return to_centres if kind == "Deconvolution" else inverse(to_centres)
+    if (place := place_in_bottom(layer)) is None:
+        raise UndefinedMapException(f"a {fn.type_name} layer has no map of positions")
+    return inverse(place)
 
 
 def compose(base_map: Map, next_map: Map) -> Map:
@@ -108,12 +85,9 @@ def coord_map_from_to(top_from: Top, top_to: Top) -> Map:
 def crop(top_from: Top, top_to: Top) -> Top:
     """Add the Crop layer that cuts `top_from` down to line up with `top_to`."""
     axis, scale, shift = coord_map_from_to(top_from, top_to)
-    offset = -np.array(shift, ndmin=1)
-    if not np.allclose(scale, 1):
-        raise CropError(f"cannot crop: the scale between the blobs is {scale}, not 1")
-    if (offset < -1e-9).any():
-        raise CropError(f"cannot crop at the negative offset {offset}; pad an earlier layer")
-    if not np.allclose(offset, offset.round()):
-        raise CropError(f"cannot crop at the offset {offset}, which lies between pixels")
-    settings = {"axis": 2 if axis is None else axis + 1, "offset": offset.round()}
+    try:
+        offset = whole_offsets(np.array(scale), -np.array(shift, ndmin=1))
+    except NetError as error:
+        raise CropError(str(error)) from None
+    settings = {"axis": 2 if axis is None else axis + 1, "offset": offset}
     return layers.Crop(top_from, top_to, crop_param=settings)

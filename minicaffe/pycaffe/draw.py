@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from minicaffe import files
 from minicaffe.errors import FileError, MissingExtraError, format_shape, import_extra
+from minicaffe.layers.registry import LAYER_TYPES
 from minicaffe.layers.vision.window import WindowSettings
 from minicaffe.schema import NetSource, pb, read_net
 
@@ -134,7 +135,7 @@ def to_dot(
     """
     if rankdir not in DIRECTIONS:
         raise ValueError(f"rankdir must be one of {DIRECTIONS}, not {rankdir!r}")
-    net = read_net(caffe_net)
+    net = read_net(caffe_net, types=LAYER_TYPES)
     phases = [pb.TRAIN, pb.TEST] if phase is None else [phase]
     layers = {i: layer for i, layer in enumerate(net.layer) if set(phases) & set(_phases(layer))}
     lines = [

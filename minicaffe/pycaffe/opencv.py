@@ -189,7 +189,7 @@ def readNetFromCaffe(
         raise NetError("readNetFromCaffe needs a prototxt")
     if not isinstance(prototxt, str | os.PathLike):
         prototxt = decode_text(bytes(prototxt)) + "\n"
-    definition = read_definition(prototxt)
+    definition = read_definition(prototxt, dialect="opencv")
     _use_opencv_defaults(definition)
     net = Net(definition, TEST, context=Context(source=source_path(prototxt)))
     if isinstance(weights, str | os.PathLike):

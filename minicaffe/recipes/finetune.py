@@ -70,6 +70,7 @@ def finetune(
     epochs: int | None = None,
     batch_size: int | None = None,
     assignments: Sequence[str] = (),
+    dialect: str | None = None,
     overwrite: bool = False,
     progress: Progress = unwatched,
 ) -> Finetuned:
@@ -86,7 +87,8 @@ def finetune(
         assignments: FIELD=VALUE of the solver, or LAYER.FIELD=VALUE of the new net.
         progress: told the batches of features computed, and then the iterations.
     """
-    old, output = Model(find_model(model), weights).in_folder(run_folder.DEPLOY), Path(output)
+    old = Model(find_model(model), weights, dialect=dialect).in_folder(run_folder.DEPLOY)
+    output = Path(output)
     options = preprocessing or Preprocessing()
     if not old.weight_files:
         raise WeightsError("finetune starts from trained weights; give them with -weights")

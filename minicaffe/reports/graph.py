@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from minicaffe.errors import MinicaffeError
 from minicaffe.files import PathLike
 from minicaffe.net.definition import active_layers
+from minicaffe.net.dialects import default_dialect
 from minicaffe.net.survey import survey
 from minicaffe.outputs import check_not_input
 from minicaffe.pycaffe import draw
@@ -24,6 +25,7 @@ def draw_model(
     phase: int | None = None,
     level: int | None = None,
     stages: Sequence[str] = (),
+    dialect: str | None = None,
     rankdir: str = "TB",
     display_lrm: bool = False,
     merge: bool = False,
@@ -33,7 +35,8 @@ def draw_model(
     Every layer is drawn, unless a phase, level or stage is chosen. With `merge`, in-place layers
     share the box of the layer before them.
     """
-    definition, source = find_net(model, phase, level, stages)
+    with default_dialect(dialect):
+        definition, source = find_net(model, phase, level, stages)
     check_not_input(output, [source_path(model), source])
     try:
         rows = survey(definition, source, by_name(shapes)).layers

@@ -9,6 +9,7 @@ from minicaffe.files import PathLike
 from minicaffe.layers.base import TEST, TRAIN
 from minicaffe.net import run_folder
 from minicaffe.net.definition import read_definition, set_state
+from minicaffe.net.dialects import default_dialect
 from minicaffe.net.model import Model
 from minicaffe.net.survey import Summary, survey
 from minicaffe.ops import Shape
@@ -27,6 +28,7 @@ def summary(
     phase: int | None = None,
     level: int | None = None,
     stages: Sequence[str] = (),
+    dialect: str | None = None,
 ) -> Summary:
     """Each layer's shapes, parameters, FLOPs and memory. No weights or data are needed, and no
     Python layer is run.
@@ -37,7 +39,8 @@ def summary(
         weights: files whose values to measure, in each layer of the same name.
         phase: by default TRAIN for a solver, or a net with layers for that phase alone.
     """
-    found = survey(*find_net(model, phase, level, stages), by_name(shapes))
+    with default_dialect(dialect):
+        found = survey(*find_net(model, phase, level, stages), by_name(shapes))
     for path in Model(model, weights).weight_files:
         stored = {layer.name: layer.blobs for layer in read_weights(path) if layer.blobs}
         for row in found.layers:

@@ -4,6 +4,7 @@ from minicaffe.schema import pb
 from minicaffe.schema.blobs import StoredBlob, array_to_blob, blob_to_array, read_blob
 from minicaffe.schema.definitions import (
     REGISTER_HINT,
+    LayerTypes,
     NetSource,
     SolverSource,
     is_solver,
@@ -17,6 +18,7 @@ from minicaffe.schema.weights import StoredLayer, read_weights, write_weights, w
 
 __all__ = [
     "REGISTER_HINT",
+    "LayerTypes",
     "NetSource",
     "SolverSource",
     "State",

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -15,18 +15,33 @@ from minicaffe.schema import kinds, pb, wire
 from minicaffe.schema.compiled import is_repeated
 from minicaffe.schema.limits import MAX_LAYERS, MAX_TEXT_BYTES
 from minicaffe.schema.text import Parser, decode_text, top_level_words
-from minicaffe.schema.upgrade import upgrade_net, upgrade_solver
+from minicaffe.schema.upgrade import modern_type, upgrade_net, upgrade_solver
 
 REGISTER_HINT = (
-    "To add a layer of your own, subclass minicaffe.Layer and decorate it with "
-    '@minicaffe.register_layer("Type"), or use a Python layer.'
+    'To add a layer, write it in a module with @minicaffe.register_layer("Type"), and load that '
+    "with --plugin MODULE, or import it in Python. It can read its own *_param block: see "
+    "docs/writing-layers.md."
+)
+FIELD_HINT = (
+    "An unknown field is misspelt, or belongs to a fork that minicaffe does not cover. If it "
+    "changes no result, delete it; otherwise the layer needs a type name and a plugin of its own."
 )
 NetSource = files.PathLike | bytes | pb.NetParameter
 SolverSource = files.PathLike | bytes | pb.SolverParameter
 """A file's path, a prototxt's text, or a message."""
 M = TypeVar("M", bound=Message)
-TypeProblem = Callable[[str], str | None]
 
+
+class LayerTypes(NamedTuple):
+    """What the registry knows of a type name."""
+
+    problem: Callable[[str], str | None] = lambda name: None
+    """Why it cannot be used."""
+    is_foreign: Callable[[str], bool] = lambda name: False
+    """It is not built in, so its blocks need not be the schema's."""
+
+
+_ANY_TYPES = LayerTypes()
 _NET_FIELDS = set(pb.NetParameter.DESCRIPTOR.fields_by_name)
 _SOLVER_FIELDS = set(pb.SolverParameter.DESCRIPTOR.fields_by_name)
 _MOST_LISTED = 100  # distinct problems in one error
@@ -40,15 +55,15 @@ def source_path(source: NetSource | SolverSource) -> Path | None:
 
 
 def read_net(
-    source: NetSource, *, name: str | None = None, type_problem: TypeProblem | None = None
+    source: NetSource, *, name: str | None = None, types: LayerTypes = _ANY_TYPES
 ) -> pb.NetParameter:
     """Return the upgraded NetParameter of a text or binary file, a text or a message.
 
     `name` stands for the source in errors. One UnsupportedError lists all unknown fields, and
-    with them what `type_problem` says of each layer type.
+    with them what `types` says of each layer type.
     """
     where = name or str(source_path(source) or "The net")
-    net = _read(source, pb.NetParameter, "net", where, type_problem)
+    net = _read(source, pb.NetParameter, "net", where, types)
     if len(net.layer) + len(net.layers) > MAX_LAYERS:
         raise LimitError(f"{where} has more than {MAX_LAYERS:,} layers.")
     upgrade_net(net, where)
@@ -56,11 +71,11 @@ def read_net(
 
 
 def read_solver(
-    source: SolverSource, *, name: str | None = None, type_problem: TypeProblem | None = None
+    source: SolverSource, *, name: str | None = None, types: LayerTypes = _ANY_TYPES
 ) -> pb.SolverParameter:
     """Return the upgraded SolverParameter of a source, as `read_net` does for nets."""
     where = name or str(source_path(source) or "The solver")
-    solver = _read(source, pb.SolverParameter, "solver", where, type_problem)
+    solver = _read(source, pb.SolverParameter, "solver", where, types)
     upgrade_solver(solver, where)
     return solver
 
@@ -84,7 +99,7 @@ def _read(
     kind: type[M],
     what: str,
     where: str,
-    type_problem: TypeProblem | None,
+    types: LayerTypes,
 ) -> M:
     path = source_path(source)
     if path is None and not isinstance(source, str):
@@ -97,7 +112,7 @@ def _read(
             return kind.FromString(source.SerializePartialToString())
         source = str(source)  # Another schema's numbers may differ. Its names do not.
     if path is None:
-        return _parse(str(source), kind(), what, where, type_problem)
+        return _parse(str(source), kind(), what, where, types)
     data = wire.read_file(path, what, MAX_TEXT_BYTES + 1, head=True)
     found = kinds.identify(data)
     if found == kinds.WEIGHTS and kind is pb.NetParameter:
@@ -106,7 +121,7 @@ def _read(
     stray = found == kinds.OTHER and _role(decode_text(data[: 2**16]))
     if found != kinds.TEXT and not stray:
         raise kinds.wrong_file(path, f"a {what} definition", found)
-    return _parse(decode_text(data), kind(), what, where, type_problem, len(data))
+    return _parse(decode_text(data), kind(), what, where, types, len(data))
 
 
 def _parse(
@@ -114,35 +129,44 @@ def _parse(
     message: M,
     what: str,
     where: str,
-    type_problem: TypeProblem | None,
+    types: LayerTypes,
     size: int = 0,
 ) -> M:
     if max(size, len(text)) > MAX_TEXT_BYTES:
         raise LimitError(f"{where} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a prototxt.")
-    parser = Parser(text, where)
+    parser = Parser(text, where, foreign=types.is_foreign)
     parser.parse(message)
     if not parser.unknown:
         return message
     if (role := _role(text)) not in (what, None) and not message.ListFields():
         raise FormatError(f"{where} defines a {role}, but a {what} is needed here.")
-    lines = "".join(f"\n  {problem}" for problem in _problems(parser, type_problem))
-    hint = f"\n{REGISTER_HINT}" if parser.layers else ""
-    raise UnsupportedError(f"{where} uses what minicaffe does not have:{lines}{hint}")
+    unknown_types = _unknown_types(parser, types)
+    lines = "".join(f"\n  {problem}" for problem in _problems(parser, unknown_types))
+    hints = [FIELD_HINT] * bool(parser.layers) + [REGISTER_HINT] * bool(unknown_types)
+    raise UnsupportedError(
+        "\n".join([f"{where} uses what minicaffe does not have:{lines}", *hints])
+    )
 
 
-def _problems(parser: Parser, type_problem: TypeProblem | None) -> Iterator[str]:
+def _unknown_types(parser: Parser, types: LayerTypes) -> dict[str, list[int]]:
+    """The problem with each type that has one, and the offsets of its layers."""
+    offsets: dict[str, list[int]] = {}
+    for offset, layer in parser.layers:
+        if isinstance(layer, pb.LayerParameter):
+            offsets.setdefault(layer.type, []).append(offset)
+        elif layer.newer.type:
+            offsets.setdefault(modern_type(layer.newer.type), []).append(offset)
+    some = list(offsets.items())[: 10 * _MOST_LISTED]
+    return {problem: found for name, found in some if (problem := types.problem(name))}
+
+
+def _problems(parser: Parser, unknown_types: dict[str, list[int]]) -> Iterator[str]:
     """Describe each unknown field and type once, with the lines that it is on."""
     offsets: dict[str, list[int]] = {}
     for unknown in parser.unknown:
         offsets.setdefault(unknown.what, []).append(unknown.offset)
     examples = {unknown.what: unknown for unknown in parser.unknown}
-    types: dict[str, list[int]] = {}
-    for offset, layer in parser.layers:
-        if isinstance(layer.type, str):
-            types.setdefault(layer.type, []).append(offset)
-    for name, found in list(types.items())[: 10 * _MOST_LISTED]:
-        if type_problem and (problem := type_problem(name)):
-            offsets[problem] = found
+    offsets.update(unknown_types)
     for what, found in sorted(offsets.items(), key=lambda item: item[1])[:_MOST_LISTED]:
         lines = ", ".join(str(parser.text.count("\n", 0, offset) + 1) for offset in found[:3])
         more = f" and {len(found) - 3} more" if len(found) > 3 else ""

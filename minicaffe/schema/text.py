@@ -6,9 +6,11 @@ collects every unknown field, with its line, and reads on.
 
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from google.protobuf import text_format
@@ -20,6 +22,7 @@ from minicaffe.errors import FormatError, LimitError, suggest
 from minicaffe.schema import pb
 from minicaffe.schema.compiled import descriptor_of, is_repeated
 from minicaffe.schema.limits import MAX_FIELDS, MAX_LAYERS, MAX_NESTING
+from minicaffe.schema.upgrade import modern_type
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,7 @@ _FLOAT = re.compile(
     r"([+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity|nan))f?", re.I
 )
 _BOOLS = {"true": 1, "t": 1, "false": 0, "f": 0}
-_CLOSERS = {"{": "}", "<": ">"}
+CLOSERS = {"{": "}", "<": ">"}
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\udc91\udc92\udc93\udc94"
 _RANGES = {
     FieldDescriptor.TYPE_INT32: range(-(2**31), 2**31),
@@ -69,9 +72,17 @@ def _fields(descriptor: Descriptor) -> dict[str, tuple[FieldDescriptor, bool]]:
     return {field.name: (field, is_repeated(field)) for field in descriptor.fields}
 
 
-def _tokens(text: str) -> Iterator[tuple[str, int]]:
+_LAYER_FIELDS = {
+    name: found
+    for name, found in _fields(pb.LayerParameter.DESCRIPTOR).items()  # type: ignore[arg-type]
+    if name.endswith("_param")
+}
+_POOLING_SIZES = {"kernel_size": "kernel_shape", "stride": "stride_shape", "pad": "pad_shape"}
+
+
+def _tokens(text: str, start: int = 0) -> Iterator[tuple[str, int]]:
     """Yield each token and its offset. The end of the text is an endless run of empty tokens."""
-    for match in _TOKEN.finditer(text):
+    for match in _TOKEN.finditer(text, start):
         token = match[0]
         if token[0] != "#":
             yield token, match.start()
@@ -86,22 +97,38 @@ def decode_text(data: bytes | memoryview) -> str:
     return text if "\n" in text else text.replace("\r", "\n")
 
 
-def top_level_words(text: str) -> Iterator[str]:
-    """Yield the tokens that are outside every block."""
+def top_level_words(text: str, start: int = 0) -> Iterator[str]:
+    """Yield the tokens that are at the depth of `start`, up to the end of its block."""
     depth = 0
-    for token, _ in _tokens(text):
-        if token in ("", '"', "'"):
+    for token, _ in _tokens(text, start):
+        depth += (token in CLOSERS) - (token in CLOSERS.values())
+        if token in ("", '"', "'") or depth < 0:
             return
-        depth += (token in _CLOSERS) - (token in _CLOSERS.values())
         if depth == 0:
             yield token
 
 
-class Parser:
-    """Reads one text into a message. `where` names the text in errors."""
+def value_of(name: str, text: str, start: int = 0) -> str:
+    """The first value of a field among the `top_level_words`, as it is spelt, or ""."""
+    words = (word for word in top_level_words(text, start) if word != ":")
+    return next(words, "") if name in words else ""
 
-    def __init__(self, text: str, where: str, *, numbered: bool = True) -> None:
-        self._numbered = numbered
+
+class Parser:
+    """Reads one text into a message. `where` names the text in errors.
+
+    In a layer whose type is `foreign`, a block that the schema cannot take is kept as text.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        where: str,
+        *,
+        numbered: bool = True,
+        foreign: Callable[[str], bool] = lambda name: False,
+    ) -> None:
+        self._numbered, self._foreign = numbered, foreign
         self.text = text
         self.where = where
         self.unknown: list[Unknown] = []
@@ -139,27 +166,73 @@ class Parser:
             found = repr(self.token[:40])
         return FormatError(f"{self._place(self.offset)}: expected {what}, found {found}.")
 
-    def _block(self, message: Message | None, closer: str, start: int, depth: int) -> None:
-        """Read fields up to `closer`. Without a message, only check and skip them."""
+    def _block(self, message: Message | None, closer: str, start: int, depth: int) -> int:
+        """Read fields up to `closer`, and return its offset. Without a message, only skip them."""
         if depth > MAX_NESTING:
             raise LimitError(f"{self._place(start)}: blocks nest more than {MAX_NESTING} deep.")
         fields = {} if message is None else _fields(descriptor_of(message))
+        keeps_blocks = isinstance(message, _Layer) and self._foreign(self._type_ahead())
+        sizes: dict[str, pb.BlobShape] = {}
         while self.token != closer:
-            field, repeated = fields.get(self.token, (None, True))
-            if field is None:
-                self._unknown_field(message, start)
-            self._advance()
-            self._accept(":")
-            if self._accept("["):
-                self._list(message, field, repeated, depth)
+            name, target = self.token, message
+            field, repeated = fields.get(name, (None, True))
+            if isinstance(message, pb.V1LayerParameter) and not field and name in _LAYER_FIELDS:
+                target, (field, repeated) = message.newer, _LAYER_FIELDS[name]
+            if keeps_blocks and name.endswith("_param") and isinstance(message, _Layer):
+                self._keep_block(message, depth)
             else:
-                self._value(message, field, repeated, depth)
+                if field is None:
+                    self._unknown_field(message, start)
+                elif isinstance(message, pb.PoolingParameter) and self._has_list(name, start):
+                    target, repeated = sizes.setdefault(name, pb.BlobShape()), True
+                self._advance()
+                self._accept(":")
+                if self._accept("["):
+                    self._list(target, field, repeated, depth)
+                else:
+                    self._value(target, field, repeated, depth)
             if self.token in (",", ";"):
                 self._advance()
+        for name, given in sizes.items():
+            if len(set(given.dim)) > 1:
+                getattr(message, _POOLING_SIZES[name]).CopyFrom(given)
+            elif given.dim:
+                setattr(message, name, given.dim[0])
         if isinstance(message, pb.ClipParameter) and not message.IsInitialized():
             missing = " and ".join(name for name in ("min", "max") if not message.HasField(name))
             raise FormatError(f"{self._place(start)}: this block must give {missing}.")
+        end = self.offset
         self._advance()
+        return end
+
+    def _has_list(self, name: str, start: int) -> bool:
+        """Whether the pooling_param at `start` gives a size for each axis, as in ECO's fork."""
+        if name not in _POOLING_SIZES:
+            return False
+        words = [word for word in top_level_words(self.text, start + 1) if word != ":"]
+        return words.count(name) == 3 or (name, "[") in pairwise(words)
+
+    def _type_ahead(self) -> str:
+        """Today's name for the type of the layer whose fields start here."""
+        word = value_of("type", self.text, self.offset)
+        return word[1:-1] if word.startswith(('"', "'")) else modern_type(word)
+
+    def _keep_block(self, layer: _Layer, depth: int) -> None:
+        """Take from a block what the schema has, and keep its text if that is not all."""
+        start, name = self.offset, self._advance()
+        self._accept(":")
+        if self.token not in CLOSERS:
+            raise self._expected(f'"{{" after {name}')
+        inside = self.offset + 1
+        end = self._block(None, CLOSERS[self._advance()], start, depth + 1)
+        target = layer.newer if isinstance(layer, pb.V1LayerParameter) else layer
+        parser = Parser(self.text[start : end + 1], self.where)
+        with suppress(FormatError):
+            parser.parse(known := pb.LayerParameter())
+            target.MergeFrom(known)
+            if not parser.unknown:
+                return
+        target.own_block.add(name=name, text=decode_name(_raw(self.text[inside:end])))
 
     def _unknown_field(self, message: Message | None, start: int) -> None:
         name = self.token
@@ -192,12 +265,12 @@ class Parser:
     ) -> None:
         start = self.offset
         if message is None or field is None:
-            if self.token in _CLOSERS:
-                self._block(None, _CLOSERS[self._advance()], start, depth + 1)
+            if self.token in CLOSERS:
+                self._block(None, CLOSERS[self._advance()], start, depth + 1)
             else:
                 self._skip_scalar()
         elif field.message_type is not None:
-            if self.token not in _CLOSERS:
+            if self.token not in CLOSERS:
                 raise self._expected(f'"{{" after {field.name}')
             child = getattr(message, field.name)
             if repeated:
@@ -207,11 +280,15 @@ class Parser:
                 self.layers.append((start, child))
                 if len(self.layers) > MAX_LAYERS:
                     raise LimitError(f"{self.where} has more than {MAX_LAYERS:,} layers.")
-            self._block(child, _CLOSERS[self._advance()], start, depth + 1)
+            self._block(child, CLOSERS[self._advance()], start, depth + 1)
+        elif isinstance(message, pb.V1LayerParameter) and field.name == "type" and self._is_new():
+            message.newer.type = self._advance()
         elif (value := self._scalar(field)) is None:
             pass
         elif repeated:
-            getattr(message, field.name).append(value)
+            getattr(message, "dim" if isinstance(message, pb.BlobShape) else field.name).append(
+                value
+            )
         else:
             before = getattr(message, field.name) if message.HasField(field.name) else None
             setattr(message, field.name, value)
@@ -220,6 +297,11 @@ class Parser:
                     f"{self._place(start)}: {field.name} is given twice, with different values. "
                     "Remove one."
                 )
+
+    def _is_new(self) -> bool:
+        """Whether the token looks like an old-style type, and is not one of BVLC's."""
+        known = pb.V1LayerParameter.LayerType.keys()
+        return self.token.isupper() and self.token.isidentifier() and self.token not in known
 
     def _at_string(self) -> bool:
         return len(self.token) > 1 and self.token[0] in "\"'"
@@ -238,29 +320,33 @@ class Parser:
         """Read a value of the field's type. An unknown enum value is noted and gives None."""
         kind = field.type
         if kind in (field.TYPE_STRING, field.TYPE_BYTES):
-            data = self._string(field)
+            data = self._text(field.name)
             return data if kind == field.TYPE_BYTES else decode_name(data)
+        if enum := field.enum_type:
+            value = self._enum(field, {choice.name: choice.number for choice in enum.values})
+            self._advance()
+            return value
+        if kind in _RANGES:
+            return self._number(int, field.name, _RANGES[kind])
+        return self._number(bool if kind == field.TYPE_BOOL else float, field.name)
+
+    def _number(self, kind: type, name: str, allowed: range = range(-(2**63), 2**63)) -> float:
         if self._accept("-"):
             self.token = "-" + self.token
         value: float | None
-        if enum := field.enum_type:
-            value = self._enum(field, {choice.name: choice.number for choice in enum.values})
-        elif kind == field.TYPE_BOOL:
+        if kind is bool:
             if (number := _BOOLS.get(self.token.lower(), _integer(self.token))) not in (0, 1):
-                raise self._expected(f"true or false for {field.name}")
+                raise self._expected(f"true or false for {name}")
             value = bool(number)
-        elif kind in _RANGES:
-            allowed = _RANGES[kind]
+        elif kind is int:
             if (value := _integer(self.token)) is None:
-                raise self._expected(f"a whole number for {field.name}")
+                raise self._expected(f"a whole number for {name}")
             if value not in allowed:
-                raise self._expected(
-                    f"a number from {allowed[0]} to {allowed[-1]} for {field.name}"
-                )
+                raise self._expected(f"a number from {allowed[0]} to {allowed[-1]} for {name}")
         elif match := _FLOAT.fullmatch(self.token):
             value = float(match[1])
         else:
-            raise self._expected(f"a number for {field.name}")
+            raise self._expected(f"a number for {name}")
         self._advance()
         return value
 
@@ -278,9 +364,9 @@ class Parser:
             )
         raise self._expected(f"one of {', '.join(names)} for {field.name}")
 
-    def _string(self, field: FieldDescriptor) -> bytes:
+    def _text(self, name: str) -> bytes:
         if not self._at_string():
-            raise self._expected(f"text in quotes for {field.name}")
+            raise self._expected(f"text in quotes for {name}")
         parts = []
         while self._at_string():
             try:
@@ -290,7 +376,7 @@ class Parser:
                 )
             except ValueError:
                 raise FormatError(
-                    f"{self._place(self.offset)}: the text of {field.name} holds a backslash that "
+                    f"{self._place(self.offset)}: the text of {name} holds a backslash that "
                     "starts no escape. In a path, use / or double each backslash."
                 ) from None
             self._advance()
@@ -324,7 +410,11 @@ def _unescape(text: str) -> bytes:
         code = _SIMPLE_ESCAPES[letter[0]] if letter else int(octal, 8) if octal else int(byte, 16)
         return bytes([code & 255])
 
-    return _ESCAPE.sub(replace, text.encode("utf-8", "surrogateescape"))
+    return _ESCAPE.sub(replace, _raw(text))
+
+
+def _raw(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
 
 
 def decode_name(data: bytes) -> str:
@@ -383,5 +473,18 @@ def _set_in_list(
 
 
 def to_text(message: Message) -> str:
-    """Write a message as a prototxt."""
-    return text_format.MessageToString(message, as_utf8=True)
+    """Write a message as a prototxt, with users' own blocks as they were written."""
+    kept: list[pb.OwnBlock] = []
+
+    def number(block: Message, indent: int, one_line: bool) -> str | None:
+        if not isinstance(block, pb.OwnBlock):
+            return None
+        kept.append(block)
+        return str(len(kept) - 1)
+
+    def restore(match: re.Match[str]) -> str:
+        block = kept[int(match[1])]
+        return f"{block.name} {{{block.text}}}"
+
+    text = text_format.MessageToString(message, as_utf8=True, message_formatter=number)
+    return re.sub(r"own_block \{\n *(\d+)\n *\}", restore, text)

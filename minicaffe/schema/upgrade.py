@@ -16,6 +16,7 @@ _TYPES = {
     "NONE": "",
     "ABSVAL": "AbsVal",
     "ARGMAX": "ArgMax",
+    "BN": "BN",
     "BNLL": "BNLL",
     "CONV": "Convolution",
     "HDF5_DATA": "HDF5Data",
@@ -26,7 +27,9 @@ _TYPES = {
     "LRN": "LRN",
     "MVN": "MVN",
     "POOL": "Pooling",
+    "PRELU": "PReLU",
     "RELU": "ReLU",
+    "RELU6": "ReLU6",
     "SOFTMAX_LOSS": "SoftmaxWithLoss",
     "TANH": "TanH",
 }
@@ -74,9 +77,22 @@ def upgrade_net(net: pb.NetParameter, where: str) -> None:
     net.ClearField("layers")
     _upgrade_inputs(net, where)
     for layer in net.layer:
+        _upgrade_dilation(layer, where)
         if layer.type == "BatchNorm" and len(layer.param) == 3:
             for spec in layer.param:
                 spec.lr_mult = spec.decay_mult = 0
+
+
+def _upgrade_dilation(layer: pb.LayerParameter, where: str) -> None:
+    """DeepLab says `hole`, and both it and TSN have a field for each axis."""
+    block = layer.convolution_param
+    for names in (("hole",), ("hole_h", "hole_w"), ("dilation_h", "dilation_w")):
+        if any(map(block.HasField, names)):
+            if block.dilation:
+                raise FormatError(f'{where}: layer "{layer.name}" gives its dilation twice.')
+            block.dilation.extend(getattr(block, name) or 1 for name in names)
+            for name in names:
+                block.ClearField(name)
 
 
 def upgrade_solver(solver: pb.SolverParameter, where: str) -> None:
@@ -120,11 +136,16 @@ def _fold_padding(layers: Iterable[pb.V1LayerParameter], where: str) -> list[pb.
 def _upgrade_layer(old: pb.V1LayerParameter, layer: pb.LayerParameter, where: str) -> None:
     for field, value in old.ListFields():
         if field.name == "type":
-            layer.type = _modern_type(pb.V1LayerParameter.LayerType.Name(value))
+            layer.type = modern_type(pb.V1LayerParameter.LayerType.Name(value))
         elif field.name in _PER_BLOB:
             _put_per_blob(layer, field.name, value)
-        elif field.name != "layer":
+        elif field.name not in ("layer", "newer"):
             _put(layer, field.name, value)
+    layer.MergeFrom(old.newer)
+    if old.newer.type:
+        layer.type = modern_type(old.newer.type)
+    if layer.type == "Crop" and not layer.HasField("crop_param"):
+        layer.dialect = "fcn"  # BVLC's Crop is younger than this format.
     if old.HasField("layer"):
         _upgrade_v0(old.layer, layer, where)
     elif layer.type in ("Data", "ImageData", "WindowData"):
@@ -136,7 +157,7 @@ def _upgrade_layer(old: pb.V1LayerParameter, layer: pb.LayerParameter, where: st
 
 def _upgrade_v0(old: pb.V0LayerParameter, layer: pb.LayerParameter, where: str) -> None:
     """Sort a V0 layer's flat settings into blocks."""
-    layer.type = _modern_type(old.type.upper())
+    layer.type = modern_type(old.type.upper())
     block = getattr(layer, _BLOCKS[layer.type]) if layer.type in _BLOCKS else None
     for field, value in old.ListFields():
         name = _V0_FIELDS.get(field.name, field.name.removeprefix("det_"))
@@ -154,7 +175,8 @@ def _upgrade_v0(old: pb.V0LayerParameter, layer: pb.LayerParameter, where: str) 
             log.warning('%s: layer "%s" has no use for %s.', where, old.name, field.name)
 
 
-def _modern_type(name: str) -> str:
+def modern_type(name: str) -> str:
+    """Today's name for a type of the old formats."""
     return _TYPES.get(name, name.title().replace("_", ""))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from minicaffe import files
 from minicaffe.errors import SolverError
 from minicaffe.layers.base import TEST, TRAIN
-from minicaffe.layers.registry import type_problem
+from minicaffe.layers.registry import LAYER_TYPES
 from minicaffe.net.definition import read_definition, set_state
 from minicaffe.schema import SolverSource, pb, read_solver, source_path
 
@@ -14,7 +14,7 @@ TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
 def read_settings(source: SolverSource) -> pb.SolverParameter:
     """The SolverParameter of a file, a text or a message."""
-    return read_solver(source, type_problem=type_problem)
+    return read_solver(source, types=LAYER_TYPES)
 
 
 def net_sources(param: pb.SolverParameter, source: Path | None) -> list[Path | pb.NetParameter]:

@@ -19,6 +19,7 @@ from minicaffe.schema import (
     text,
     to_text,
 )
+from minicaffe.schema.definitions import FIELD_HINT, LayerTypes
 from minicaffe.schema.text import Parser
 from tests.schema.samples import MODERN, SOLVER, V0, V1
 
@@ -65,7 +66,7 @@ def test_spellings(written, meant):
         ("layer { pooling_param { stride: 1.5 } }", "a whole number for stride"),
         ("layer { pooling_param { stride: -1 } }", "from 0 to 4294967295 for stride"),
         ("layer { pooling_param { stride: 1 stride: 2 } }", "stride is given twice"),
-        ("layer { pooling_param { stride: [1, 2] } }", "not a list"),
+        ("layer { pooling_param { stride_h: [1, 2] } }", "not a list"),
         ("layer { propagate_down: 2 }", "true or false for propagate_down"),
         ("layer { loss_weight: 0,5 }", "expected a field name, found '5'"),
         ("layer { clip_param { min: 0 } }", "must give max"),
@@ -86,9 +87,9 @@ def test_a_net_is_not_taken_for_a_solver():
 def test_everything_unsupported_is_listed_at_once():
     written = """layer { type: "Odd" odd_param { a { b: [1, -2] c: "}" } } }
     layer { type: "ReLU" convolution_parm { } pooling_param { pool: AVG } }
-    layer { type: "Odd" odd_param { } center_loss_param { } poling_param { } }"""
+    layer { type: "Odd" odd_param { } centre_of_mass_param { } poling_param { } }"""
     with pytest.raises(UnsupportedError) as caught:
-        read_net(written, name="n.pt", type_problem={"Odd": "no Odd"}.get)
+        read_net(written, name="n.pt", types=LayerTypes({"Odd": "no Odd"}.get))
     assert str(caught.value).splitlines() == [
         "n.pt uses what minicaffe does not have:",
         "  lines 1, 3: no Odd",
@@ -96,8 +97,9 @@ def test_everything_unsupported_is_listed_at_once():
         '  line 2: unknown field "convolution_parm" in LayerParameter '
         '(did you mean "convolution_param"?)',
         "  line 2: unknown value AVG for pool (choose from MAX, AVE, STOCHASTIC)",
-        '  line 3: unknown field "center_loss_param" in LayerParameter',
+        '  line 3: unknown field "centre_of_mass_param" in LayerParameter',
         '  line 3: unknown field "poling_param" in LayerParameter (did you mean "pooling_param"?)',
+        FIELD_HINT,
         REGISTER_HINT,
     ]
 
@@ -249,5 +251,17 @@ def test_public_files_parse_as_protobuf_parses_them_or_are_refused_by_name(share
         if "device_id: [" not in written and len(written) < 20_000:
             assert Parser(written, "").parse(kind()) == text_format.Parse(written, kind())
     assert len(paths) > 100
-    reasons = "annotated_data_param|dense_image_data_param|center_loss_param|video_data_param|cls3x"
-    assert len(refused) == 6 and all(re.search(reasons, error) for error in refused.values())
+    reasons = "video_data_param|cls3x"
+    assert len(refused) == 2 and all(re.search(reasons, error) for error in refused.values())
+
+
+@pytest.mark.parametrize("written", ["stride: [1, 2, 2]", "stride: 1 stride: 2 stride: 2"])
+def test_pooling_may_have_a_size_for_each_axis(written):
+    net = read_net(f"layer {{ pooling_param: {{ kernel_size: [3, 3, 3] {written} pad: 1 }} }}")
+    expected = pb.PoolingParameter(kernel_size=3, stride_shape={"dim": [1, 2, 2]}, pad=1)
+    assert net.layer[0].pooling_param == expected
+
+
+def test_the_old_format_takes_the_forks_types_and_blocks():
+    [layer] = read_net("layers { bn_param { bn_mode: INFERENCE } type: BN }").layer
+    assert layer == pb.LayerParameter(type="BN", bn_param={"bn_mode": "INFERENCE"})

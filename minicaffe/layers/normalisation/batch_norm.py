@@ -3,8 +3,11 @@
 from minicaffe.layers.base import TEST, Blobs
 from minicaffe.layers.normalisation.standardise import Standardise, inverse_deviation
 from minicaffe.layers.registry import register_layer
+from minicaffe.ops import Array
 from minicaffe.ops.formula import Term, Terms, where
 from minicaffe.schema import pb
+
+_LEAST_EPS = 1e-5  # cuDNN's, to which NVCaffe raises its own
 
 
 def _stored(means: Term, variances: Term, weight: Term, eps: Term) -> Terms:
@@ -16,42 +19,73 @@ def _decayed(stored: Term, fraction: Term, new: Term, factor: Term) -> Term:
     return stored * fraction + new * factor
 
 
+def _averaged(stored: Term, weight: Term, fraction: Term, new: Term, factor: Term) -> Term:
+    """The first batch, which finds a weight of 0, is taken whole."""
+    return where(
+        weight == 0, new * factor, _decayed(stored / weight, fraction, new, (1 - fraction) * factor)
+    )
+
+
 @register_layer("BatchNorm")
 class BatchNorm(Standardise):
     """y = (x − mean)/sqrt(variance + eps) for each channel. A Scale layer usually follows.
 
     The blobs are decayed sums of means (C), of unbiased variances (C) and of their weights (1).
     With `use_global_stats`, the default in TEST, their quotients replace the batch's statistics.
-    OpenCV's `scale_bias` adds a gain and a shift as two more blobs.
+
+    NVCaffe's `scale_bias` or fillers add a gain and a shift as two more blobs, which its version
+    0.15 puts first. Its statistics are plain moving averages, so their weight is 1.
     """
 
     param_blocks = ("batch_norm_param",)
     settings: pb.BatchNormParameter
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
-        settings = self.settings
+        settings, dialect = self.settings, self.layer_param.dialect
+        is_nvcaffe = dialect.startswith("nvcaffe")
         given = settings.HasField("use_global_stats")
         uses_stored = settings.use_global_stats if given else self.phase == TEST
-        self.uses_batch_statistics = not uses_stored
-        self.eps = settings.eps
+        self.uses_batch_statistics = not (uses_stored or (is_nvcaffe and self.phase == TEST))
+        self.eps = max(settings.eps, _LEAST_EPS) if is_nvcaffe else settings.eps
         super().setup(bottom, top)
-        channels = bottom[0].shape[1] if len(bottom[0].shape) > 1 else 1
-        for size in (channels, channels, 1):
+        self.channels = bottom[0].shape[1] if len(bottom[0].shape) > 1 else 1
+        self.gain_first = dialect == "nvcaffe15"
+        if self.gain_first:
+            self.add_gain()
+        self.statistics = range(len(self.blobs), len(self.blobs) + 3)
+        for size in (self.channels, self.channels, 1):
             self.blobs.add_blob(size)
-        if settings.scale_bias:
-            self.blobs.add_blob(channels, filler=pb.FillerParameter(value=1))
-            self.blobs.add_blob(channels)
-            self.affine_blobs = (3, 4)
-        self.exclude_from_solver(0, 1, 2)
+        fillers = settings.HasField("scale_filler") or settings.HasField("bias_filler")
+        if not self.gain_first and (settings.scale_bias or (is_nvcaffe and fillers)):
+            self.add_gain()
+        self.exclude_from_solver(*self.statistics)
+
+    def add_gain(self) -> None:
+        settings, first = self.settings, len(self.blobs)
+        given = settings.HasField("scale_filler")
+        filler = settings.scale_filler if given else pb.FillerParameter(value=1)
+        self.blobs.add_blob(self.channels, filler=filler)
+        self.blobs.add_blob(self.channels, filler=settings.bias_filler)
+        self.affine_blobs = (first, first + 1)
+
+    def _statistics(self) -> tuple[Array, Array, Array]:
+        means, variances, weight = self.statistics
+        return self.per_channel(means), self.per_channel(variances), self.blobs[weight].value
 
     def load_statistics(self) -> None:
-        stored = self.per_channel(0), self.per_channel(1), self.blobs[2].value
-        self.ops.map(_stored, *stored, self.eps, out=(self.mean, self.inverse))
+        self.ops.map(_stored, *self._statistics(), self.eps, out=(self.mean, self.inverse))
 
     def store_statistics(self) -> None:
-        means, variances, weight = self.per_channel(0), self.per_channel(1), self.blobs[2].value
+        means, variances, weight = self._statistics()
         fraction = self.settings.moving_average_fraction
         unbias = self.samples / max(self.samples - 1, 1)
+        if self.affine_blobs:
+            self.ops.map(_averaged, means, weight, fraction, self.mean, 1.0, out=means)
+            self.ops.map(
+                _averaged, variances, weight, fraction, self.variance, unbias, out=variances
+            )
+            self.ops.fill(weight, 1)
+            return
         self.ops.map(_decayed, means, fraction, self.mean, 1.0, out=means)
         self.ops.map(_decayed, variances, fraction, self.variance, unbias, out=variances)
         self.ops.map(_decayed, weight, fraction, 1.0, 1.0, out=weight)

@@ -7,11 +7,12 @@ from minicaffe.ops.array import Index
 from minicaffe.schema import pb
 
 
-@register_layer("Crop")
+@register_layer("Crop", "AutoCrop")
 class Crop(OpsLayer):
     """Cuts the first bottom to the second's sizes on the axes from `axis` (2) on.
 
     The window starts at `offset`: 0 by default, one value for all those axes, or one for each.
+    For the forks that derive it, `net/dialects.py` has written it in.
     """
 
     bottom_count = (2, 2)
