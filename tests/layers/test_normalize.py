@@ -50,10 +50,10 @@ test_layer = layer_tests(CASES)
 @pytest.mark.parametrize("order", [1, 2])
 def test_against_pytorch(order):
     torch = pytest.importorskip("torch")
-    x, dy = (uniform((2, 6, 3, 3), -3, 3, seed) for seed in (1, 2))
+    x, dy = (uniform((2, 3, 4, 5), -3, 3, seed) for seed in (1, 2))
     net = minicaffe.Net(CASES[1].text(FACE % f'normalize_type: "L{order}"'))
     theirs = torch.tensor(x, requires_grad=True)
     (y := torch.nn.functional.normalize(theirs, order)).backward(torch.tensor(dy))
     np.testing.assert_allclose(net.forward(x=x)["y0"], y.detach(), atol=1e-6)
-    ignored = np.ones((2, 1, 3, 3))  # without bp_norm
+    ignored = np.ones((2, 1, 4, 5))  # without bp_norm
     np.testing.assert_allclose(net.backward(y0=dy, y1=ignored)["x"], theirs.grad, atol=1e-6)
