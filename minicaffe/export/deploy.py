@@ -9,6 +9,7 @@ from minicaffe.net import Net
 from minicaffe.net.rewrite import inference_part, with_inputs
 from minicaffe.net.roles import has_onnx_form, reads_data, takes_samples
 from minicaffe.net.step import Step
+from minicaffe.net.stored_forms import fit_blob_count
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.random import Random
 from minicaffe.runtime import Device
@@ -66,6 +67,9 @@ def inference_copy(
     originals = iter(net.steps)  # in the same order, and names may repeat
     for step in [step for step in copy.steps if step.layer.blobs]:
         original = next(s for s in originals if _identity(s) == _identity(step))
+        if len(original.layer.blobs) != len(step.layer.blobs):
+            fit_blob_count(step, len(original.layer.blobs))
+            step.accept_parameters()
         for blob, source in zip(step.layer.blobs, original.layer.blobs, strict=True):
             if independent or blob.count <= _BORROW_ABOVE:
                 blob.data = source.read()

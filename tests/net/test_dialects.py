@@ -223,6 +223,7 @@ def test_five_blobs_load_in_either_order(tmp_path, rest, blobs):
     net.copy_from(store(tmp_path / "w.caffemodel", bn=blobs))
     expected = (x - MEAN) / np.sqrt(VARIANCE + 1e-5) * GAIN + SHIFT
     np.testing.assert_allclose(net.forward(x=x)["bn"], expected, rtol=1e-5)
+    np.testing.assert_allclose(net.freeze("minicaffe").forward(x=x)["bn"], expected, rtol=1e-5)
 
 
 def test_training_five_blobs_that_the_text_does_not_show(tmp_path):
