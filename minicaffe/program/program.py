@@ -13,12 +13,23 @@ from minicaffe.ops.view import View
 _key_of = attrgetter("program_key")
 
 
+class Watch:
+    """Tells whether any of some things no longer has the key that it had."""
+
+    def __init__(self, keys: dict[Keyed, object]) -> None:
+        self._things, self._keys = list(keys), list(keys.values())
+
+    def changed(self) -> bool:
+        return list(map(_key_of, self._things)) != self._keys
+
+
 class Program:
     """The provider compiles each run of operations between two "host" ones into one executable.
 
     Attributes:
         ops: the operations, in order.
         runs: how often it has run.
+        watch: over the shapes, storages, parameters and settings that it depends on.
     """
 
     def __init__(self, ops: list[Op], keys: dict[Keyed, object], provider: Provider) -> None:
@@ -37,11 +48,11 @@ class Program:
             raise
         for thing in storages.union(*[part.watched for part in self._parts]):
             keys.setdefault(thing, thing.program_key)
-        self._watched, self._key = list(keys), list(keys.values())
+        self.watch = Watch(keys)
 
     def run(self, even_if_stale: bool = False) -> bool:
         """Run, unless a shape, storage, parameter or setting has changed. Say whether it ran."""
-        if list(map(_key_of, self._watched)) != self._key and not even_if_stale:
+        if self.watch.changed() and not even_if_stale:
             return False
         self.runs += 1
         for part in self._parts:
