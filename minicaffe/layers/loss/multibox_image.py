@@ -113,7 +113,7 @@ class Image:
         threshold = (
             np.inf if settings.match_type == Settings.BIPARTITE else settings.overlap_threshold
         )
-        corners = np.require(candidates.T, np.float32, "CW")
+        corners = np.require(candidates.T, np.float32, ("C", "W"))
         match(corners, self.boxes[truth].astype(np.float32), threshold, paired, best)
         prior = np.flatnonzero(paired >= 0)
         return self._located(prior, truth[paired[prior]], candidates[prior]), paired == FREE, best
