@@ -4,9 +4,11 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from minicaffe.blob import Blob
 from minicaffe.data import handover
 from minicaffe.data.dataset import Dataset
 from minicaffe.data.needs import Needs
@@ -58,6 +60,7 @@ class Source(OpsLayer):
         return None
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
+        _filled_by.update((blob.data_storage, self) for blob in top)
         self.batch_size = self.settings.batch_size
         require(self.batch_size > 0, f"{self.param_blocks[0]} needs a batch_size of at least 1")
         shared = self.phase == TRAIN
@@ -101,6 +104,12 @@ class Source(OpsLayer):
         for blob, array in zip(top, arrays, strict=False):
             blob.bind(array)
         self.position += records * self.world
+
+    def record_at(self, row: int) -> int:
+        """The place within a pass over the data of a row of the batch just served."""
+        records = self.portion.records if self.portion else self.batch_size
+        place = self.position + (row % records - records) * self.world + self.rank
+        return place % self.record_count if self.record_count else place
 
     def rewind(self) -> None:
         """Go back to the start, so that the next `record_count` records are each record once."""
@@ -152,3 +161,11 @@ class Source(OpsLayer):
         """A seed from the net's stream. Caffe's fillers come out the same only if we take as
         many as it does, those that it never uses included."""
         return self.context.random.integer() if needed else 0
+
+
+_filled_by = WeakValueDictionary[object, Source]()  # by storage, which a Split's tops share
+
+
+def source_of(blob: Blob) -> Source | None:
+    """The data layer whose top this is, or shares its data with."""
+    return _filled_by.get(blob.data_storage)

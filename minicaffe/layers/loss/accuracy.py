@@ -13,6 +13,10 @@ def _rank(x: Term, own: Term) -> Term:
     return where(x >= own, 1, 0)
 
 
+def _rank_from_lowest(x: Term, own: Term) -> Term:
+    return where(x <= own, 1, 0)
+
+
 def _hits(rank: Term, own: Term, label: Term, top_k: Term, classes: Term, ignore: Term) -> Terms:
     valid = where(label == ignore, 0, 1)
     faults = not_finite(own) + valid * bad_index(label, classes)
@@ -32,8 +36,9 @@ def _rate(hits: Term, members: Term) -> Term:
 class Accuracy(ClassLoss):
     """A label is a hit if fewer than `top_k` other classes score as much or more.
 
-    So ties are misses. Labels equal to `ignore_label` do not count, and with none left the result
-    is 0. A second top receives each class's accuracy. There is no gradient.
+    So ties are misses. With `min_is_better`, the lowest scores rank first. Labels equal to
+    `ignore_label` do not count, and with none left the result is 0. A second top receives each
+    class's accuracy. There is no gradient.
     """
 
     top_count = (1, 2)
@@ -67,7 +72,7 @@ class Accuracy(ClassLoss):
         ops, (x, labels, index), (own, rank) = self.ops, self.operands(bottom), self.sums
         ops.fill(self.sums)
         ops.map(pick_score, x, labels, index, sums=own)
-        ops.map(_rank, x, own, sums=rank)
+        ops.map(_rank_from_lowest if self.settings.min_is_better else _rank, x, own, sums=rank)
         sums = (self.total, self.valid, self.faults)
         ops.map(_hits, rank, own, labels, self.top_k, self.classes, self.ignore, sums=sums)
         if len(top) > 1:
