@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from minicaffe.solver.confusion import Confusion
+    from minicaffe.solver.detection import Detections
     from minicaffe.solver.figures import Evaluation
     from minicaffe.solver.metrics import Precision
 
@@ -67,12 +68,26 @@ def print_json(results: dict[str, object]) -> None:
 def print_evaluation(evaluation: "Evaluation") -> None:
     """Print the classes' figures, and last the one figure that sums them up."""
     kind = _KINDS[evaluation.records.name]
-    if ranked := evaluation.precision:
+    if evaluation.detections:
+        for name, boxes in reversed([*evaluation.detections.items()]):
+            if len(evaluation.detections) > 1:
+                say(f'Output "{name}"')
+            _print_detections(boxes, evaluation.detected_names(boxes), kind)
+    elif ranked := evaluation.precision:
         _print_precision(ranked, evaluation.names(len(ranked.by_class)), kind)
     elif counts := evaluation.confusion:
         _print_confusion(counts, evaluation.names(counts.classes), kind)
     elif not math.isnan(evaluation.loss):
         say(f"loss = {evaluation.loss:g} ({kind.format('samples')})")
+
+
+def _print_detections(found: "Detections", names: list[str], kind: str) -> None:
+    counts = {"truth": found.truth, "detected": found.detected, "correct": found.correct}
+    _print_classes(names, counts, {"AP": found.by_class})
+    notes = [found.ap_version, f"{found.truth.sum()} {kind.format('boxes')}"]
+    if empty := int((found.truth == 0).sum()):
+        notes.append(f"classes with no truth, counted as 0: {empty}")
+    say(f"mAP = {_figure(found.mean)} ({'; '.join(notes)})")
 
 
 def _print_precision(found: "Precision", names: list[str], kind: str) -> None:
@@ -93,7 +108,8 @@ def _print_precision(found: "Precision", names: list[str], kind: str) -> None:
 
 def _print_confusion(found: "Confusion", names: list[str], kind: str) -> None:
     counts = {"labelled": found.labelled, "predicted": found.predicted, "correct": found.correct}
-    _print_classes(names, counts, {"precision": found.precision, "recall": found.recall})
+    shares = {"precision": found.precision, "recall": found.recall}
+    _print_classes(names, counts, shares | ({"IoU": found.iou} if found.of_pixels else {}))
     if found.classes <= _MOST_ROWS and (lines := _matrix_lines(found.matrix().tolist(), names)):
         say("\n".join(["", "A row for each label, and a column for each prediction:", *lines, ""]))
     elif mistakes := [(pair, n) for pair, n in found.pairs.most_common() if pair[0] != pair[1]]:
@@ -104,6 +120,9 @@ def _print_confusion(found: "Confusion", names: list[str], kind: str) -> None:
     note = f"{found.correct.sum()} of {found.labelled.sum()} {kind.format('labels')}"
     left_out = f"; {found.left_out} left out" if found.left_out else ""
     say(f"accuracy = {_figure(found.accuracy)} ({note}{left_out})")
+    if found.of_pixels:
+        counted = sum(not math.isnan(value) for value in found.iou)
+        say(f"mIoU = {_figure(found.mean_iou)} (the mean IoU of {counted} classes)")
 
 
 def _print_classes(

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _FORMATS = ("png", "svg", "pdf", "csv")
 _MOST_NAMED = 12  # curves in one legend
 _LOSS, _SCORE, _OTHER, _RATE = _PANELS = ("Loss", "Score", "Other outputs", "Learning rate")
-_SCORES = re.compile(r"acc|top.?\d|(?<![a-z])m?ap(?![a-z])", re.IGNORECASE)
+_SCORES = re.compile(r"acc|top.?\d|det.*eval|(?<![a-z])m?(ap|iou)(?![a-z])", re.IGNORECASE)
 _DASHES = ("-", "--", "-.", ":")
 _STEEP = 5  # A largest value this many times the median squeezes the rest of a linear plot.
 

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minicaffe.blob import Blob
+from minicaffe.layers.base import Role
 from minicaffe.layers.data.source import Portion, Source
 from minicaffe.net import Net
 from minicaffe.net.roles import reads_data
@@ -64,7 +65,7 @@ class Epoch:
 
     def run(self, stop: int | None = None) -> Generator[Batch, None, None]:
         """Run each pass over steps[:stop], and then yield. Once this ends or is closed, the data
-        positions, the random stream and the running statistics are as they were."""
+        positions, the random stream, and running statistics and counts are as they were."""
         with _undisturbed(self._net):
             for layer in self._net.layers:
                 layer.reset_state()
@@ -111,7 +112,7 @@ class Epoch:
     def _shapes_for(self, records: int, size: int) -> dict[Blob, Shape]:
         for step in self._net.steps:
             if isinstance(step.layer, Source) and step.layer in self._sources:
-                for blob in step.top:
+                for blob in (top for top in step.top if not _lists_boxes(step, top)):
                     blob.reshape(step.layer.batch_size * records // size, *blob.shape[1:])
         self._net.reshape()
         return {blob: blob.shape for blob in self._net.blobs.values()}
@@ -140,6 +141,12 @@ def _sized_sources(net: Net) -> list[Source]:
     return [] if any(source.batch_size % least for source in longest) else longest
 
 
+def _lists_boxes(step: Step, top: Blob) -> bool:
+    """Whether a data layer's top holds the whole batch's boxes, as (1, 1, boxes, 8)."""
+    has_form = top.shape[:2] + top.shape[3:] == (1, 1, 8)
+    return has_form and step.layer.mixes_records and top is not step.top[0]
+
+
 def _mixes_records(step: Step) -> bool:
     """A layer without tops can only be there to keep what it sees."""
     return step.layer.mixes_records or (not step.top and step.type != "Silence")
@@ -149,7 +156,8 @@ def _mixes_records(step: Step) -> bool:
 def _undisturbed(net: Net) -> Iterator[None]:
     random = net.context.random
     stream, is_seeded = random.state(), random.is_seeded
-    positions = {layer: layer.saved_state() for layer in net.layers if isinstance(layer, Source)}
+    counting = [each for each in net.layers if isinstance(each, Source) or each.role is Role.METRIC]
+    states = {layer: layer.saved_state() for layer in counting}
     statistics = {
         each.blob: each.blob.read().copy()
         for each in net.learnables
@@ -160,8 +168,10 @@ def _undisturbed(net: Net) -> Iterator[None]:
     finally:
         random.load_state(stream)
         random.is_seeded = is_seeded
-        for source, position in positions.items():
-            source.portion = None
-            source.restore_state(position)
+        for layer, state in states.items():
+            if isinstance(layer, Source):
+                layer.portion = None
+            if state:
+                layer.restore_state(state)
         for blob, values in statistics.items():
             blob.data = values

@@ -1,13 +1,14 @@
 """What a test found, and its form as JSON."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
 
 from minicaffe.solver.confusion import Confusion
+from minicaffe.solver.detection import Detections
 from minicaffe.solver.feeding import Records
 from minicaffe.solver.metrics import Precision
 from minicaffe.solver.report import Outputs
@@ -33,7 +34,7 @@ class Figure(NamedTuple):
 @dataclass(frozen=True)
 class Evaluation:
     outputs: Outputs
-    """The mean of each output."""
+    """The mean of each output, or for DetectionEvaluate's the mAP."""
     loss: float
     """NaN for a net without one."""
     precision: Precision | None = None
@@ -42,9 +43,18 @@ class Evaluation:
     """Only a net that gives each sample or position one class has one."""
     class_names: Sequence[str] = ()
     records: Records = Records.TEST
+    detections: Mapping[str, Detections] = field(default_factory=dict)
+    """What each DetectionEvaluate layer found, by the name of its top."""
+
+    @property
+    def detection(self) -> Detections | None:
+        """Of several, the first, which is usually that of the usual overlap."""
+        return next(iter(self.detections.values()), None)
 
     @property
     def figure(self) -> Figure:
+        if self.detection:
+            return Figure("mAP", self.detection.mean, True)
         if self.precision:
             return Figure("mAP", self.precision.mean, True)
         if self.confusion:
@@ -56,13 +66,29 @@ class Evaluation:
         known = len(self.class_names) == count
         return [*self.class_names] if known else [f"class {index}" for index in range(count)]
 
+    def detected_names(self, found: Detections) -> list[str]:
+        """The names of a detector's classes. The net's own names include the background."""
+        names = self.names(max(len(found.classes) + 1, found.classes.max(initial=0) + 1))
+        return [names[label] for label in found.classes]
+
     def as_json(self) -> dict[str, object]:
         """Plain values, with None for NaN. The figure comes first, under its own name."""
         found: dict[str, object] = {self.figure.name: _plain(self.figure.value)}
         found |= {"loss": _plain(self.loss), "data": self.records.name.lower()}
-        if ranked := self.precision:
+        if boxes := self.detection:
+            found["ap_version"] = boxes.ap_version
+            found["classes"] = _by_class(
+                self.detected_names(boxes),
+                label=boxes.classes,
+                AP=boxes.by_class,
+                truth=boxes.truth,
+                detected=boxes.detected,
+                correct=boxes.correct,
+            )
+        elif ranked := self.precision:
             found["samples"] = ranked.samples
-            found["classes"] = self._by_class(
+            found["classes"] = _by_class(
+                self.names(len(ranked.by_class)),
                 AP=ranked.by_class,
                 positives=ranked.positives,
                 negatives=ranked.negatives,
@@ -70,12 +96,16 @@ class Evaluation:
             )
         elif counts := self.confusion:
             found |= {"samples": int(counts.labelled.sum()), "left_out": counts.left_out}
-            found["classes"] = self._by_class(
+            if counts.of_pixels:
+                found["mIoU"] = _plain(counts.mean_iou)
+            found["classes"] = _by_class(
+                self.names(counts.classes),
                 precision=counts.precision,
                 recall=counts.recall,
                 labelled=counts.labelled,
                 predicted=counts.predicted,
                 correct=counts.correct,
+                **({"IoU": counts.iou} if counts.of_pixels else {}),
             )
             small = counts.classes <= _LARGEST_MATRIX
             found["confusion"] = counts.matrix().tolist() if small else None
@@ -85,12 +115,13 @@ class Evaluation:
         }
         return found
 
-    def _by_class(self, **columns: np.ndarray) -> list[dict[str, object]]:
-        rows = [*zip(*(column.tolist() for column in columns.values()), strict=True)]
-        return [
-            {"name": name, **dict(zip(columns, map(_plain, row), strict=True))}
-            for name, row in zip(self.names(len(rows)), rows, strict=True)
-        ]
+
+def _by_class(names: list[str], **columns: np.ndarray) -> list[dict[str, object]]:
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [
+        {"name": name, **dict(zip(columns, map(_plain, row), strict=True))}
+        for name, row in zip(names, rows, strict=True)
+    ]
 
 
 def _plain(value: float) -> float | None:

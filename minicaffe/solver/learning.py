@@ -13,6 +13,8 @@ from minicaffe.net import Net
 from minicaffe.net.step import Step
 from minicaffe.schema import pb
 from minicaffe.solver.diagnosis import missing_loss
+from minicaffe.solver.rates import uses_base_lr
+from minicaffe.solver.settings import only_scores
 
 _KEEP_ZERO = """ReLU PReLU ELU TanH AbsVal Pooling LRN BatchNorm Scale Dropout Split Slice Concat
     Eltwise Flatten Reshape Crop""".split()  # noqa: SIM905
@@ -27,10 +29,12 @@ class _State(IntEnum):
 
 def obstacles(net: Net, param: pb.SolverParameter) -> Iterator[str]:
     """Each reason why training would be in vain, with its remedy."""
+    if only_scores(param):
+        return
     if not net.losses:
         yield missing_loss(net)
         return
-    if param.base_lr == 0:
+    if param.base_lr == 0 and uses_base_lr(param):
         yield "The net cannot learn, because base_lr is 0. Give it a rate, such as 0.001."
     if net.learnables and not any(each.lr_mult for each in net.learnables):
         yield (
@@ -65,7 +69,12 @@ def _stuck_layers(net: Net) -> list[str]:
 
 def _mixes_units(step: Step) -> bool:
     blobs = step.layer.blobs
-    return bool(blobs) and len(blobs[0].shape) > 1 and step.type not in ("Scale", "Bias", "BN")
+    if not blobs or len(blobs[0].shape) < 2 or step.type in ("Scale", "Bias", "BN"):
+        return False
+    # A constant filter for each channel, as in upsampling, keeps the channels apart.
+    channels = {blob.shape[1:2] for blob in step.bottom + step.top}
+    depthwise = blobs[0].shape[1] == 1 and channels == {blobs[0].shape[:1]}
+    return not (depthwise and blobs[0].read().any())
 
 
 def _first_state(step: Step) -> _State:

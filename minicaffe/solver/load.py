@@ -14,7 +14,11 @@ TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
 def read_settings(source: SolverSource) -> pb.SolverParameter:
     """The SolverParameter of a file, a text or a message."""
-    return read_solver(source, type_problem=type_problem)
+    param = read_solver(source, type_problem=type_problem)
+    shared = param.test_interval and (param.HasField("net") or param.HasField("net_param"))
+    if not (any(param.test_iter) or param.test_net or param.test_net_param or shared):
+        param.ClearField("test_iter")  # Early solvers say "no tests" with test_iter: 0.
+    return param
 
 
 def net_sources(param: pb.SolverParameter, source: Path | None) -> list[Path | pb.NetParameter]:

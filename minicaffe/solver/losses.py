@@ -45,6 +45,10 @@ class Losses:
         total, window = (blob.value.reshape(1, -1, 1) for blob in (self._sum, self._window))
         ops.scatter(total, index, window, accumulate=False)
 
+    def latest(self) -> float:
+        """The sum since `start`. A device is waited for."""
+        return self._sum.read().item()
+
     def advance(self) -> None:
         self.count += 1
         self._position.value = self.count % self.size

@@ -1,15 +1,20 @@
 """The means of a net's outputs over many batches."""
 
+import logging
+from collections.abc import Collection
 from math import isfinite
 
 import numpy as np
 
 from minicaffe.blob import Blob
-from minicaffe.errors import NetError, NumericError
+from minicaffe.errors import NumericError
+from minicaffe.layers.loss.seg_accuracy import SegAccuracy
 from minicaffe.net import Net
 from minicaffe.net.step import Step
 from minicaffe.solver.epoch import Batch
 from minicaffe.solver.report import Outputs
+
+logger = logging.getLogger(__name__)
 
 
 class Means:
@@ -18,10 +23,13 @@ class Means:
     A plain mean weighs each batch by its new records. If `pooled`, a top that its layer gives as
     a fraction, such as hits over valid labels, is instead the sum of the numerators over the sum
     of the denominators; and what the net computes from such tops alone is computed from those.
+    SegAccuracy's figures always come from the sum of its counts. Outputs that change size have no
+    mean, and nor have those that are `skipped`.
     """
 
-    def __init__(self, net: Net, pooled: bool) -> None:
-        self._net, self._pooled = net, pooled
+    def __init__(self, net: Net, pooled: bool, skipped: Collection[Blob] = ()) -> None:
+        self._net, self._pooled, self._skipped = net, pooled, set(skipped)
+        self._counts: dict[Blob, np.ndarray] = {}
         self._fractions: dict[Blob, np.ndarray] = {}  # the sum, then the count
         self._totals: dict[Blob, np.ndarray] = {}
         self._weights: dict[Blob, np.ndarray] = {}
@@ -33,21 +41,26 @@ class Means:
         if not isfinite(net.loss()):
             raise NumericError("the test loss is not finite")
         self._batches += batch.share
-        for step in net.steps if self._pooled else ():
-            self._add_fractions(step, batch)
+        for step in net.steps:
+            if isinstance(step.layer, SegAccuracy):
+                counts = step.layer.counts / batch.copies
+                self._counts[step.top[0]] = self._counts.get(step.top[0], 0) + counts
+            elif self._pooled:
+                self._add_fractions(step, batch)
         for name in net.outputs:
-            self._add_output(net.blobs[name], batch)
+            if net.blobs[name] not in self._skipped:
+                self._add_output(net.blobs[name], batch)
         for blob in self._losses:
             self._losses[blob] += _weight(blob, batch) * float(np.vdot(blob.read(), blob.diff))
 
     def _add_output(self, blob: Blob, batch: Batch) -> None:
         values = _flat(blob)
         total = self._totals.setdefault(blob, np.zeros(values.size))
-        if total.size != values.size and blob not in batch.shortened:
-            raise NetError(
-                f'output "{blob.name}" changes size between batches, so it has no mean; '
-                "feed it to a Silence layer"
-            )
+        if values.size > total.size or (values.size < total.size and blob not in batch.shortened):
+            logger.info('Output "%s" changes size between batches, so it has no mean.', blob.name)
+            self._skipped.add(blob)
+            del self._totals[blob]
+            return
         total[: values.size] += _weight(blob, batch) * values
         self._weights.setdefault(blob, np.zeros(total.size))[: values.size] += _weight(blob, batch)
 
@@ -72,7 +85,9 @@ class Means:
 
     def _from_fractions(self) -> dict[Blob, np.ndarray]:
         """Put each quotient in its blob, and run the steps that read nothing but those."""
-        known = set(self._fractions)
+        known = {*self._fractions, *self._counts}
+        for blob, counts in self._counts.items():
+            blob.data = SegAccuracy.figures(counts)
         for blob, (total, count) in self._fractions.items():
             blob.data = np.reshape(total / np.where(count > 0, count, 1), blob.shape)
         for index, step in enumerate(self._net.steps):

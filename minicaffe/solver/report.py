@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from minicaffe.net import Net
+from minicaffe.solver.detection import row_blobs
 
 logger = logging.getLogger(__name__)
 progress_logger = logging.getLogger("minicaffe.solver.routine")
@@ -17,7 +18,9 @@ _FEW = 4
 
 
 def outputs(net: Net) -> Outputs:
-    return {name: net.blobs[name].read().reshape(-1) for name in net.outputs}
+    """All but DetectionEvaluate's rows, which mean something only over a whole test."""
+    rows = [blob.name for blob in row_blobs(net)]
+    return {name: net.blobs[name].read().reshape(-1) for name in net.outputs if name not in rows}
 
 
 def output_lines(
@@ -34,17 +37,9 @@ def output_lines(
             yield log if elements.size <= _FEW else progress_logger, f"{name} = {value:g}{share}"
 
 
-def log_outputs(log: logging.Logger, kind: str, net: Net, values: Outputs) -> None:
-    for index, (chosen, line) in enumerate(output_lines(net, values, log)):
+def log_outputs(log: logging.Logger, kind: str, net: Net, values: Outputs, first: int = 0) -> None:
+    for index, (chosen, line) in enumerate(output_lines(net, values, log), first):
         chosen.info("    %s net output #%d: %s", kind, index, line)
-
-
-def with_figure(net: Net, values: Outputs, name: str, value: float) -> Outputs:
-    """A test's outputs, and then its mAP or accuracy unless the net gives that itself."""
-    measured = name == "accuracy" and any(step.type == "Accuracy" for step in net.steps)
-    if measured or name == "loss" or name in values or np.isnan(value):
-        return values
-    return {**values, name: np.array([value])}
 
 
 def log_magnitudes(net: Net, due: Callable[[], bool]) -> None:

@@ -17,7 +17,7 @@ from minicaffe.solver.best import Best, BestKeeper
 from minicaffe.solver.figures import Evaluation
 from minicaffe.solver.parallel import Workers
 from minicaffe.solver.run_log import keeping_log
-from minicaffe.solver.settings import snapshot_prefix
+from minicaffe.solver.settings import only_scores, snapshot_prefix
 from minicaffe.solver.solver import Solver
 from minicaffe.solver.training import Training, TrainingOptions
 
@@ -118,7 +118,7 @@ def run_training(
         solver = training.build(set_up(training.param))
         leader, log_path, keeper = solver.context.rank == 0, None, None
         with watching(solver):
-            if leader:
+            if leader and not only_scores(solver.param):  # The log there is the training's.
                 snapshots.prepare(solver)  # A signal can ask for one, whatever the solver says.
                 prefix = snapshot_prefix(solver.param, solver.source)
                 log_path = log.open(prefix, solver.earlier, append=bool(options.snapshot))

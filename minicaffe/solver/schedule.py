@@ -34,6 +34,8 @@ def iteration(
     add_loss = Call(partial(losses.add_batch, 1 / batches), traced=True)
     last_backward = workers.with_averaging(backward, net) if workers else backward
     calls = [*start, *[add_loss, *backward, *forward] * (batches - 1), add_loss, *last_backward]
+    if updater.follows_loss:
+        calls.append(Call(partial(_note_loss, losses, updater, workers)))
     if callbacks:
         calls.append(Call(partial(_call_each, callbacks, 1)))
     # The settings are read after the last call that could change them.
@@ -41,6 +43,12 @@ def iteration(
     calls.insert(last_untraced + 1, Call(updater.read_settings))
     calls += [Call(partial(updater.apply, batches), True), Call(losses.store, traced=True)]
     return Pass(calls, net.passes.ops)
+
+
+def _note_loss(losses: Losses, updater: Updater, workers: Workers | None) -> None:
+    """Every worker notes the same mean, and so comes to the same rate."""
+    everyone = workers.gather(losses.latest()) if workers else [losses.latest()]
+    updater.note_loss(sum(everyone) / len(everyone))
 
 
 def _call_each(callbacks: list[tuple[Callback, Callback]], moment: int) -> None:

@@ -1,9 +1,10 @@
 """Scoring a net on its data: the passes, and the mean of each output."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from contextlib import closing
 from typing import NamedTuple
 
+from minicaffe.blob import Blob
 from minicaffe.net import Net
 from minicaffe.progress import Progress, unwatched
 from minicaffe.solver.epoch import Batch, Epoch, full_batches
@@ -26,11 +27,12 @@ def score(
     watch: Callable[[Batch], None] = lambda batch: None,
     progress: Progress = unwatched,
     interrupted: Callable[[], bool] = lambda: False,
+    skipped: Collection[Blob] = (),
 ) -> Score:
     """Run the net over an epoch, in which each record counts once, or over so many full batches,
     each of which counts the same. After each pass, `watch` may read the blobs, and `interrupted`
-    is asked whether to end early."""
-    means = Means(net, pooled=isinstance(extent, Epoch))
+    is asked whether to end early. Outputs that are `skipped` get no mean."""
+    means = Means(net, pooled=isinstance(extent, Epoch), skipped=skipped)
     with closing(passes(net, extent, None, progress)) as batches:
         for batch in batches:
             means.add(batch)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableSequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from minicaffe.errors import SolverError, suggest
 from minicaffe.layers.base import Context
 from minicaffe.net import Net
 from minicaffe.schema import pb
+from minicaffe.solver.detection import AP_VERSIONS
 from minicaffe.solver.load import TRAIN_NET_FIELDS, net_definition, net_sources
-from minicaffe.solver.rates import POLICIES
+from minicaffe.solver.rates import POLICIES, uses_base_lr
 from minicaffe.solver.rules import RULES
 
 logger = logging.getLogger(__name__)
@@ -21,7 +22,8 @@ Edit = Callable[[pb.NetParameter], object]
 _LEAST = {
     **dict.fromkeys(("base_lr", "gamma", "weight_decay", "elastic_net_beta", "delta"), 0),
     **dict.fromkeys(("max_iter", "display", "snapshot", "test_interval", "device_id"), 0),
-    **dict.fromkeys(("iter_size", "average_loss"), 1),
+    **dict.fromkeys(("min_lr", "rampup_lr", "rampup_interval", "stagelr", "test_iter"), 0),
+    **dict.fromkeys(("plateau_winsize", "iter_size", "average_loss"), 1),
 }
 
 
@@ -32,10 +34,19 @@ def check(param: pb.SolverParameter, where: str) -> None:
         _check_rule(param)
         _check_policy(param)
         _check_nets(param)
+        _choose(param, "eval_type", ("classification", "detection"))
+        _choose(param, "ap_version", AP_VERSIONS)
     except SolverError as error:
         raise SolverError(f"{where}: {error}") from None
     if param.clip_gradients == 0:
         logger.warning("%s: clip_gradients 0 zeroes every gradient; -1 turns clipping off.", where)
+    if param.lr_policy == "poly" and param.max_iter and not param.HasField("power"):
+        logger.warning('%s: "poly" has no power, so the rate never falls, as in Caffe.', where)
+
+
+def only_scores(param: pb.SolverParameter) -> bool:
+    """Whether the solver is there to test weights, and not to train."""
+    return param.HasField("max_iter") and param.max_iter == 0 and bool(param.test_iter)
 
 
 def _require(condition: object, message: str) -> None:
@@ -50,13 +61,13 @@ def _choose(param: pb.SolverParameter, field: str, choices: Iterable[str]) -> No
 
 
 def _check_numbers(param: pb.SolverParameter) -> None:
-    for field, value in param.ListFields():
-        if isinstance(value, int | float):
-            fine = math.isfinite(value) or (field.name == "clip_gradients" and value > 0)
-            _require(fine, f"{field.name} is {value}; give a finite number")
-            least = _LEAST.get(field.name, -math.inf)
-            _require(value >= least, f"{field.name} is {value:g}; it must be at least {least}")
-    _require(min(param.test_iter, default=0) >= 0, "test_iter must be at least 0")
+    for field, given in param.ListFields():
+        for value in given if isinstance(given, MutableSequence) else [given]:
+            if isinstance(value, int | float):
+                fine = math.isfinite(value) or (field.name == "clip_gradients" and value > 0)
+                _require(fine, f"{field.name} is {value}; give a finite number")
+                least = _LEAST.get(field.name, -math.inf)
+                _require(value >= least, f"{field.name} is {value:g}; it must be at least {least}")
 
 
 def _check_rule(param: pb.SolverParameter) -> None:
@@ -78,9 +89,13 @@ def _check_policy(param: pb.SolverParameter) -> None:
     needs = POLICIES[param.lr_policy].needs
     missing = [name for name in needs if name not in given]
     _require(not missing, f"{policy} needs {' and '.join(missing)}, which the solver lacks")
-    for name in {"stepsize", "max_iter"}.intersection(needs):
-        _require(given[name] > 0, f"{policy} needs a {name} above 0, found {given[name]}")
-    _require("base_lr" in given, "base_lr is missing, so nothing would be learned")
+    if "stepsize" in needs:
+        _require(param.stepsize > 0, f"{policy} needs a stepsize above 0, found {param.stepsize}")
+    if "stagelr" in needs:
+        rates, ends = len(param.stagelr), len(param.stageiter)
+        _require(rates == ends, f"found {rates} stagelr for {ends} stageiter; give one for each")
+    if uses_base_lr(param) and not only_scores(param):
+        _require("base_lr" in given, "base_lr is missing, so nothing would be learned")
 
 
 def _check_nets(param: pb.SolverParameter) -> None:

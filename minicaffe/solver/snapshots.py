@@ -24,6 +24,7 @@ from minicaffe.solver import streams
 from minicaffe.solver.diagnosis import first_fault
 from minicaffe.solver.earlier import Earlier
 from minicaffe.solver.losses import Losses
+from minicaffe.solver.plateau import Plateau
 from minicaffe.solver.settings import snapshot_prefix
 from minicaffe.solver.update import Updater
 
@@ -169,6 +170,8 @@ def _extras(solver: Resumable, workers: list[streams.Streams], checksum: bytes) 
         "losses": solver.losses.recent(),
         "workers": b"%d" % len(workers),
     }
+    if solver.updater.follows_loss:
+        extras["plateau"] = solver.updater.plateau.state()
     extras.update((_NOTE + name, note) for name, note in solver.notes.items())
     for rank, theirs in enumerate(workers):
         extras.update((f"{rank}:{name}", array) for name, array in theirs.items())
@@ -191,6 +194,8 @@ def restore(solver: Resumable, path: Path) -> None:
     solver.updater.note_history()
     solver.earlier = Earlier()  # What follows may differ from what this solver saved before.
     solver.iter, solver.updater.drops = state.iter, state.current_step
+    plateau = state.extras.get("plateau")
+    solver.updater.plateau.restore(None if plateau is None else np.asarray(plateau), state.iter)
     solver.losses.restart(np.asarray(state.extras.get("losses", ())))
     solver.notes = {
         name.removeprefix(_NOTE): note
@@ -214,6 +219,8 @@ def _misfit(solver: Resumable, state: State) -> str | None:
     if state.extras:
         losses = state.extras.get("losses")
         if not (isinstance(losses, np.ndarray) and losses.ndim == 1 and losses.dtype.kind == "f"):
+            return "it is damaged"
+        if "plateau" in state.extras and not Plateau.is_state(state.extras["plateau"]):
             return "it is damaged"
         if _text(state, "type") != kind:
             return f"it was written by type {_text(state, 'type')}, and this solver is {kind}"

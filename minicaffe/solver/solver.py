@@ -28,6 +28,7 @@ from minicaffe.solver.losses import Losses
 from minicaffe.solver.parallel import Workers
 from minicaffe.solver.rates import rate_at
 from minicaffe.solver.report import progress_logger
+from minicaffe.solver.results_log import log_test
 from minicaffe.solver.schedule import Callback, iteration
 from minicaffe.solver.update import BrokenUpdate, Updater
 
@@ -181,7 +182,10 @@ class Solver:
         return self.saved is not None and self.saved[0] == self.iter
 
     def _close(self) -> None:
-        if _display_due(self.param, self.context.iteration):
+        # A training pass would move BatchNorm's statistics from those that are to be scored.
+        if _display_due(self.param, self.context.iteration) and not settings.only_scores(
+            self.param
+        ):
             with self._diagnosing(self.net):
                 self.net.run_forward()
                 self.losses.start()
@@ -233,7 +237,7 @@ class Solver:
     def _prepare(self) -> None:
         for obstacle in obstacles(self.net, self.param) if self.context.rank == 0 else ():
             logger.warning("%s", obstacle)
-        if self.param.snapshot and self.context.rank == 0:
+        if self.param.snapshot and self.context.rank == 0 and not settings.only_scores(self.param):
             snapshots.prepare(self)
         self.share_weights(*self.test_nets)
         self._displayed = time.perf_counter(), self.iter
@@ -248,7 +252,12 @@ class Solver:
     def _planned_iteration(self) -> Pass:
         passes = self.net.passes
         passes.follow_device()
-        wanted = passes.revision, self.param.iter_size, not self.callbacks
+        wanted = (
+            passes.revision,
+            self.param.iter_size,
+            not self.callbacks,
+            self.updater.follows_loss,
+        )
         if wanted != self._planned_for:
             self._iteration.wait()
             parts = self.net, self.losses, self.updater, self.callbacks, self.workers
@@ -265,6 +274,8 @@ class Solver:
         """Update the weights from the diffs as they stand, and count an iteration."""
         with self.net.guard, self._diagnosing(self.net):
             self.net.passes.follow_device()
+            if self.updater.follows_loss:
+                self.updater.note_loss(self.net.loss())
             self.updater.read_settings()
             self.updater.apply(self.param.iter_size)
         self.iter += 1
@@ -292,16 +303,15 @@ class Solver:
             logger.info("Iteration %d, Testing net (#%d)", self.iter, index)
             extent = self.whole_tests.get(index, self.param.test_iter[index])
             with self._diagnosing(net):
-                found.append(assess(net, extent, interrupted=lambda: self.stop_requested))
+                found.append(
+                    assess(net, extent, param=self.param, interrupted=lambda: self.stop_requested)
+                )
             if self.stop_requested:
                 # A resumed run repeats these tests, and must find their data where it was.
                 streams.restore(self.context.random, self.test_nets, before)
                 logger.info("Test interrupted.")
                 return
-            if self.param.test_compute_loss:
-                logger.info("Test loss: %g", found[-1].loss if net.losses else 0)
-            outputs = report.with_figure(net, found[-1].outputs, *found[-1].figure[:2])
-            report.log_outputs(logger, "Test", net, outputs)
+            log_test(logger, net, found[-1], self.param)
         self.tested = self.iter, found
         for callback in self.after_test:
             callback()

@@ -26,6 +26,7 @@ from minicaffe.solver.evaluation import Evaluation, assess, recount
 from minicaffe.solver.feeding import Records, lacks_data, sample_tops
 from minicaffe.solver.load import TRAIN_NET_FIELDS, net_sources, read_settings
 from minicaffe.solver.parallel import Workers
+from minicaffe.solver.settings import only_scores
 from minicaffe.solver.solver import Solver, get_solver
 
 logger = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ class Training:
     def build(self, workers: Workers | None = None) -> Solver:
         """The solver, with its weights loaded or its snapshot restored."""
         solver = get_solver(self.param, source=self.source, edit=self._feed, workers=workers)
-        if not solver.net.losses:
+        if not (solver.net.losses or only_scores(self.param)):
             raise NetError(missing_loss(solver.net))
         for index, net in enumerate(solver.test_nets):
             if index in self._whole_tests and self._assigned("test_iter") is None:
@@ -98,7 +99,7 @@ class Training:
         where it says the same."""
         tested_at, tests = solver.tested
         saved_at, weights = solver.saved or (None, None)
-        moved = any(layer.mixes_records for layer in solver.net.layers)
+        moved = any(layer.mixes_records and layer.blobs for layer in solver.net.layers)
         if moved and weights and saved_at == solver.iter and solver.test_nets:
             # Caffe's closing forward pass has moved BatchNorm's statistics since.
             stored.load(solver.net, weights, resuming=True)
@@ -107,11 +108,11 @@ class Training:
         for index, net in enumerate(solver.test_nets):
             batches = solver.param.test_iter[index]
             if tested_at != solver.iter:
-                found = assess(net, scoring.whole_or(net, batches), progress)
+                found = assess(net, scoring.whole_or(net, batches), progress, param=solver.param)
             elif index in solver.whole_tests:
                 found = tests[index]
             else:
-                found = recount(net, tests[index], batches, progress)
+                found = recount(net, tests[index], batches, progress, solver.param)
             scores.append(replace(found, records=self._records[index + 1]))
         return scores
 
@@ -171,6 +172,8 @@ class Training:
                 f"{source}: --keep-best needs tests to choose by; give --test-data FILE, or set "
                 "test_iter and test_interval"
             )
+        if only_scores(param) and not param.HasField("snapshot_after_train"):
+            param.snapshot_after_train = False
         if options.level is not None:
             param.train_state.level = options.level
         param.train_state.stage.extend(options.stages)

@@ -9,6 +9,7 @@ from minicaffe.net import Net
 from minicaffe.ops import Operand, Slot
 from minicaffe.ops.formula import Formula, Term, Terms, not_finite, results_of, sign, sqrt, where
 from minicaffe.schema import pb
+from minicaffe.solver.plateau import Plateau
 from minicaffe.solver.rates import rate_at
 from minicaffe.solver.rules import RULES
 
@@ -59,6 +60,7 @@ class Updater:
     def __init__(self, net: Net, param: pb.SolverParameter) -> None:
         self.net, self.param, self.rule = net, param, RULES[param.type]
         self.drops, self.last_rate = 0, 0.0
+        self.plateau = Plateau(param, logs=net.context.rank == 0)
         device = net.context.device
         self.history = [
             Blob(learnable.blob.shape, learnable.blob.name, device)
@@ -79,6 +81,15 @@ class Updater:
         frozen = [i for i in range(len(self.history)) if not self.net.learnables[i % count].lr_mult]
         self._coasting = frozenset(i % count for i in frozen if self.history[i].read().any())
         self._settings = ()
+
+    @property
+    def follows_loss(self) -> bool:
+        """Whether the rate policy needs `note_loss` before each `read_settings`."""
+        return self.param.lr_policy == "plateau"
+
+    def note_loss(self, loss: float) -> None:
+        iteration = int(self.net.context.iteration.value)
+        self.drops = self.plateau.drops_after(loss, iteration, self.drops)
 
     def read_settings(self) -> None:
         """Advance the rate policy to this iteration, and fill the slots."""

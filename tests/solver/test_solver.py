@@ -125,7 +125,6 @@ def test_paths_fall_back_to_the_file_that_names_them(monkeypatch):
         ('lr_policy: "exp"', "gamma"),
         ('lr_policy: "inv" gamma: 0.1', "power"),
         ('lr_policy: "multistep" gamma: 0.1 stepsize: 5', "stepvalue"),
-        ('lr_policy: "poly"', "power"),
         ('lr_policy: "sigmoid" gamma: -1 stepsize: 5', "gamma"),
         ('lr_policy: "fixed" type: "adam"', 'did you mean "Adam"'),
         ('lr_policy: "fixed" type: "RMSProp" momentum: 0.9', "no momentum"),

@@ -16,6 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "full batches to average over, as in Caffe; default: each record once"
     parser.add_argument("--iterations", type=flags.positive, metavar="N", help=text)
     parser.add_argument("--data", "--test-data", metavar="FILE", help=flags.DATA_HELP)
+    text = "how a detector's average precision is found; default Integral"
+    versions = ("Integral", "MaxIntegral", "11point")
+    parser.add_argument("--ap-version", choices=versions, default="Integral", help=text)
     flags.add_labels_flag(parser)
     scores.add_flags(parser)
     flags.add_device_flags(parser)
@@ -32,7 +35,9 @@ def run(args: argparse.Namespace) -> None:
         output.hiding(progress_logger.name),
         output.tracking("Testing") as progress,
     ):
-        found = evaluate(flags.model(args), args.data, args.iterations, progress)
+        found = evaluate(
+            flags.model(args), args.data, args.iterations, progress, ap_version=args.ap_version
+        )
     if args.json:
         scores.print_json(found.as_json())
     else:

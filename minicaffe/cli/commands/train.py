@@ -170,11 +170,12 @@ def _conclude(trained: "Trained") -> None:
         scores.print_evaluation(evaluation)
     if trained.earlier:
         output.say(f"An earlier run's files of the same names were moved to {trained.earlier}")
-    output.say(f"Log saved to {trained.log}")
+    if trained.log:
+        output.say(f"Log saved to {trained.log}")
     if best := trained.best:
         figure = f"{best.figure.name}, {best.figure.value:.4f} at iteration {best.iteration}"
         output.say(f"Weights with the best {figure}, saved to {best.weights}")
     if trained.weights:
         output.say(f"Weights saved to {trained.weights}")
-    else:
+    elif trained.log:
         output.say("The final weights were not saved, because snapshot_after_train is false.")
