@@ -15,10 +15,11 @@ from minicaffe import get_solver
 from minicaffe.layers import registry
 from minicaffe.layers.base import TRAIN, Context
 from minicaffe.layers.data.source import Source
+from minicaffe.reports.curves import _panel
 from minicaffe.solver.epoch import Epoch
 from minicaffe.solver.evaluation import assess
 from minicaffe.solver.learning import obstacles
-from minicaffe.solver.logs import Curve, read_runs
+from minicaffe.solver.logs import Curve, Run, read_runs
 from tests.layers.test_scores import segment_figures
 from tests.solver.support import DATA, HEAD, loss, write_job
 from tests.solver.test_scoring import layer
@@ -127,6 +128,7 @@ def test_a_resumed_run_logs_the_same_scores(command):
     curve = Curve("test", "detection_eval")
     whole, resumed = (read_runs([log])[0].curves[curve] for log in ("run.log", "again.log"))
     assert len(set(whole.values())) > 1
+    assert _panel(Run(""), curve) == _panel(Run(""), Curve("test", "mIoU")) == "Score"
     assert resumed == {at: whole[at] for at in (10, 15, 20)}
 
 
