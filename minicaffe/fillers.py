@@ -23,6 +23,8 @@ def fill(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
             f'Only a "gaussian" filler takes sparse, as a count. Found sparse: {filler.sparse} '
             f'in a "{filler.type}" filler.'
         )
+    if not math.isfinite(filler.alpha):
+        raise NetError(f"A filler's alpha must be finite, found {filler.alpha:g}.")
     if array.size:
         _FILLERS[filler.type](array, filler, random)
 
@@ -75,7 +77,9 @@ def _xavier(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> No
 
 
 def _msra(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:
-    random.normal(array, 0, math.sqrt(np.float32(2) / _fan(array, filler)))
+    """The variance is 2 / (fan·(1 + alpha²)), for a rectifier whose negative slope is `alpha`."""
+    deviation = math.sqrt(np.float32(2) / _fan(array, filler))
+    random.normal(array, 0, deviation / math.hypot(1, filler.alpha))
 
 
 def _bilinear(array: np.ndarray, filler: pb.FillerParameter, random: Random) -> None:

@@ -1,5 +1,9 @@
 """Scale and Bias: multiply by, or add, a smaller blob."""
 
+from math import inf
+
+import numpy as np
+
 from minicaffe.blob import Blob
 from minicaffe.errors import format_shape
 from minicaffe.layers.base import Blobs, Reads, describe, require
@@ -7,7 +11,7 @@ from minicaffe.layers.graph import Graph
 from minicaffe.layers.pointwise import Pointwise
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array, Operand, Shape
-from minicaffe.ops.formula import Term, Terms, add
+from minicaffe.ops.formula import Term, Terms, add, maximum, minimum
 from minicaffe.schema import pb
 
 
@@ -57,17 +61,27 @@ class _Broadcast(Pointwise):
         pairs = zip(self._sources(bottom), wanted, strict=True)
         return [blob.grad.reshape(self.lined_up) if flag else None for blob, flag in pairs]
 
+    def constants(self) -> list[np.ndarray]:
+        """The learned operands, as a pass would use them."""
+        return [blob.read().reshape(self.lined_up) for blob in self.blobs]
+
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        operands: list[str | Operand] = list(self.operands(bottom))
-        if len(bottom) > 1:
-            added = list(range(len(bottom[1].shape), len(self.lined_up)))
-            operands[0] = graph.node("Unsqueeze", inputs[1], added) if added else inputs[1]
-        return [graph.formula(self.formula, inputs[0], *operands)]
+        given = inputs[1:]
+        if given and (added := list(range(len(bottom[1].shape), len(self.lined_up)))):
+            given = [graph.node("Unsqueeze", given[0], added)]
+        return [graph.formula(self.formula, inputs[0], *given, *self.constants())]
+
+
+def _clamped(x: Term, low: Term, high: Term) -> Term:
+    return minimum(maximum(x, low), high)
 
 
 @register_layer("Scale")
 class Scale(_Broadcast):
-    """y = x·gain, plus a learned bias if `bias_term` is set. A learned gain starts at 1."""
+    """y = x·gain, plus a learned bias if `bias_term` is set. A learned gain starts at 1.
+
+    With `min_value` or `max_value`, each pass first brings the stored gain within those limits.
+    """
 
     param_blocks = ("scale_param",)
     settings: pb.ScaleParameter
@@ -85,6 +99,24 @@ class Scale(_Broadcast):
             self.blobs.add_blob(*shape, filler=filler)
         if settings.bias_term:
             self.blobs.add_blob(*shape, filler=settings.bias_filler)
+        low = settings.min_value if settings.HasField("min_value") else -inf
+        high = settings.max_value if settings.HasField("max_value") else inf
+        require(low <= high, f"min_value ({low:g}) must not be above max_value ({high:g})")
+        self.limits = None if (low, high) == (-inf, inf) else (low, high)
+        require(
+            len(bottom) == 1 or not self.limits,
+            "min_value and max_value limit a learned gain, and this gain is a bottom; remove them",
+        )
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        if self.limits:
+            gain = self.blobs[0].value
+            self.ops.map(_clamped, gain, *self.limits, out=gain)
+        super().forward(bottom, top)
+
+    def constants(self) -> list[np.ndarray]:
+        stored = super().constants()
+        return [stored[0].clip(*self.limits), *stored[1:]] if self.limits else stored
 
     @staticmethod
     def formula(x: Term, gain: Term, *bias: Term) -> Term:
@@ -101,7 +133,7 @@ class Scale(_Broadcast):
             and len(shape) > 2
             and self.lined_up == (shape[1], *[1] * len(shape[2:]))
         ):
-            return [graph.affine(inputs[0], *self.operands(bottom))]
+            return [graph.affine(inputs[0], *self.constants())]
         return super().to_onnx(graph, inputs, bottom, top)
 
 

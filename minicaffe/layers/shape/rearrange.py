@@ -1,9 +1,10 @@
-"""Layers that only move values: Permute, Transpose, ShuffleChannel, CropCenter and Reverse."""
+"""Moving values: Permute, Transpose, ShuffleChannel, CropCenter, Reverse and Flip."""
 
 from math import prod
 
 import numpy as np
 
+from minicaffe.blob import Blob
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import END, Graph
 from minicaffe.layers.registry import register_layer
@@ -133,19 +134,21 @@ class CropCenter(_ViewCopy):
         return [graph.node("Slice", inputs[0], margins, [-m or END for m in margins])]
 
 
-@register_layer("Reverse")
-class Reverse(OpsLayer):
-    """Flips the bottom along `axis`, 0 by default."""
+class _Reversed(OpsLayer):
+    """Flips neighbouring axes, which is to flip the one axis that they make together."""
 
     backward_reads = Reads.NOTHING
-    param_blocks = ("reverse_param",)
-    settings: pb.ReverseParameter
+
+    def axes(self, x: Blob) -> range:
+        raise NotImplementedError
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self.around = bottom[0].around(self.settings.axis)
+        shape, axes = bottom[0].shape, self.axes(bottom[0])
+        parts = shape[: axes.start], shape[axes.start : axes.stop], shape[axes.stop :]
+        self.around = tuple(map(prod, parts))
         check_indexable(self.around[1:2])
         self.index = self.ops.asarray(np.arange(self.around[1])[None, ::-1].copy())
-        top[0].reshape(*bottom[0].shape)
+        top[0].reshape(*shape)
 
     def _flip(self, source: Array, out: Array) -> None:
         self.ops.gather(source.reshape(self.around), self.index, out.reshape(self.around))
@@ -158,5 +161,34 @@ class Reverse(OpsLayer):
             self._flip(top[0].grad, bottom[0].grad)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        axis = bottom[0].axis(self.settings.axis)
-        return [graph.node("Slice", inputs[0], [-1], [-END], [axis], [-1])]
+        if not (axes := list(self.axes(bottom[0]))):
+            return [graph.node("Identity", inputs[0])]
+        back = [-1] * len(axes)
+        return [graph.node("Slice", inputs[0], back, [-END] * len(axes), axes, back)]
+
+
+@register_layer("Reverse")
+class Reverse(_Reversed):
+    """Flips the bottom along `axis`, 0 by default."""
+
+    param_blocks = ("reverse_param",)
+    settings: pb.ReverseParameter
+
+    def axes(self, x: Blob) -> range:
+        axis = x.axis(self.settings.axis)
+        return range(axis, axis + 1)
+
+
+@register_layer("Flip")
+class Flip(_Reversed):
+    """Flips (N, C, H, W) along W if `flip_width` (true), and along H if `flip_height` (false)."""
+
+    param_blocks = ("flip_param",)
+    settings: pb.FlipParameter
+
+    def axes(self, x: Blob) -> range:
+        require(
+            len(x.shape) == 4,
+            f"expected a bottom of N×C×H×W, found {describe(x)}; Reverse flips any one axis",
+        )
+        return range(3 - self.settings.flip_height, 3 + self.settings.flip_width)

@@ -28,7 +28,7 @@ def _row(indices: Blob) -> Array:
     return indices.value.reshape(1, indices.count)
 
 
-class _Indexed(OpsLayer):
+class Indexed(OpsLayer):
     """A layer that takes row numbers from a bottom."""
 
     backward_reads = Reads.BOTTOM
@@ -50,10 +50,11 @@ class _Indexed(OpsLayer):
 
 
 @register_layer("Embed")
-class Embed(_Indexed):
+class Embed(Indexed):
     """y = W[x] + b for indices x, so the top has one more axis than the bottom.
 
-    W is (input_dim, num_output), and b is (num_output,).
+    W is (input_dim, num_output), and b is (num_output,). In the dialect "bottom-up", the new axis
+    takes the place of a last axis of size 1.
     """
 
     no_gradient_bottoms = (0,)
@@ -70,7 +71,9 @@ class Embed(_Indexed):
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         super().reshape(bottom, top)
-        top[0].reshape(*bottom[0].shape, self.width)
+        shape = bottom[0].shape
+        self.drops_axis = self.layer_param.dialect == "bottom-up" and shape[-1:] == (1,)
+        top[0].reshape(*(shape[:-1] if self.drops_axis else shape), self.width)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         self.check(bottom[0], self.blobs[0].shape[0], "input_dim")
@@ -87,12 +90,13 @@ class Embed(_Indexed):
             self.ops.map(identity, dy, sums=self.blobs[1].grad)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        y = graph.node("Gather", self.blobs[0].read(), graph.cast(inputs[0], np.int64))
+        x = graph.node("Squeeze", inputs[0], [-1]) if self.drops_axis else inputs[0]
+        y = graph.node("Gather", self.blobs[0].read(), graph.cast(x, np.int64))
         return [graph.node("Add", y, self.blobs[1].read()) if len(self.blobs) > 1 else y]
 
 
 @register_layer("BatchReindex")
-class BatchReindex(_Indexed):
+class BatchReindex(Indexed):
     """y[i] = x[index[i]]: the samples of the first bottom, in the order that the second gives."""
 
     bottom_count = (2, 2)

@@ -1,0 +1,1 @@
+"""Reading text: the CTC losses, their decoder, and their scores."""
