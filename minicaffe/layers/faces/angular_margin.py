@@ -136,6 +136,7 @@ class MarginInnerProduct(LargeMarginInnerProduct):
     """
 
     param_blocks = ("margin_inner_product_param",)
+    settings: pb.MarginInnerProductParameter
     is_on_sphere = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:

@@ -94,7 +94,8 @@ class L1Loss(Loss):
 
     def measure(self, bottom: Blobs, top: Blobs) -> None:
         ops, settings, d = self.ops, self.settings, self.difference.value
-        a, b = (*(self._lined_up(blob.value) for blob in bottom), 0.0)[:2]
+        a = self._lined_up(bottom[0].value)
+        b = self._lined_up(bottom[1].value) if len(bottom) > 1 else 0.0
         ops.map(_compare, a, b, float(not self.is_flownet), out=d, sums=(self.valid, self.faults))
         ops.map(_quotient, self.valid, float(self.channels), out=self.valid)
         if settings.l2_per_location:

@@ -16,6 +16,7 @@ class _Greedy(OpsLayer):
     backward_reads = Reads.NOTHING
     no_gradient_bottoms = (0, 1)
     param_blocks = ("ctc_decoder_param",)
+    settings: pb.CTCDecoderParameter | pb.LabelsequenceAccuracyParameter
     is_time_major = True
 
     def options(self, classes: int) -> tuple[str, int, bool]:
