@@ -330,7 +330,6 @@ def test_bn_with_no_sign_takes_either_four_blob_layout_and_refuses_two_blobs(tmp
         ('type: "Interp" interp_param { zoom_factor: 2 pad_beg: 1 }', IMAGE, "above 0"),
         ('type: "Interp" interp_param { zoom_factor: 2 pad_end: -4 }', IMAGE, "nothing"),
         ('type: "ROIPooling"', MAPS, "pooled_h"),
-        (ROI, {**IMAGE, "regions": (3, 4)}, "x1, y1, x2, y2"),
         (PSROI, {**IMAGE, "regions": (3, 5)}, "take 12 channels"),
     ],
 )

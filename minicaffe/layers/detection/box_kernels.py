@@ -9,7 +9,6 @@ CORNER, CENTER_SIZE, CORNER_SIZE = 1, 2, 3  # as PriorBoxParameter.CodeType numb
 _LOW_BITS = 2**31 - 1
 
 
-@host_kernel
 def detect(
     scores: Array,
     offsets: Array,
@@ -22,9 +21,29 @@ def detect(
     top_k: int,
     limits: Array,
 ) -> Array:
-    """One image's rows (0, class, score, x1, y1, x2, y2), by class and falling score.
+    """The rows of `detect_priors`, with no limit on those kept."""
+    decoding = (offsets, priors, variances, code, pixel, bounds)
+    return detect_priors(scores, *decoding, background, top_k, limits, len(scores))[0]
 
-    `scores` is (K, classes), `offsets` (K, 1 or classes, 4), and `priors` and `variances` (K, 4).
+
+@host_kernel
+def detect_priors(
+    scores: Array,
+    offsets: Array,
+    priors: Array,
+    variances: Array,
+    code: int,
+    pixel: np.float32,
+    bounds: Array,
+    background: int,
+    top_k: int,
+    limits: Array,
+    most_kept: int,
+) -> tuple[Array, Array]:
+    """One image's rows (0, class, score, x1, y1, x2, y2), by class and falling score, and the
+    prior of each. A class ends when it has `most_kept` rows.
+
+    `scores` is (K, classes), `offsets` (K, 1 or classes, ≥ 4), `priors` and `variances` (K, 4).
     `pixel` is added to every width and height. `bounds` is the least coordinate, then the greatest
     x and y; `limits` is the confidence threshold, the NMS threshold and eta.
 
@@ -36,13 +55,15 @@ def detect(
     room = 0
     for size in sizes:
         room += min(size, most)
-    rows, found = np.zeros((room, 7), np.float32), 0
+    rows, chosen, found = np.zeros((room, 7), np.float32), np.empty(room, np.int64), 0
     accepted = np.empty((5, most), np.float32)  # x1, y1, x2, y2 and area
     for label in range(classes):
         heap, size, kept, threshold = heaps[label], sizes[label], 0, limits[1]
         for start in range(size // 2 - 1, -1, -1):
             _sink(heap, start, size)
         for taken in range(1, min(size, most) + 1):
+            if kept >= most_kept:
+                break
             k = _LOW_BITS - (heap[0] & _LOW_BITS)
             heap[0] = heap[size - taken]
             _sink(heap, 0, size - taken)
@@ -54,13 +75,13 @@ def detect(
                 continue
             for i in range(5):
                 accepted[i, kept] = box[i]
-            rows[found, 1], rows[found, 2] = label, scores[k, label]
+            rows[found, 1], rows[found, 2], chosen[found] = label, scores[k, label], k
             for i in range(4):
                 rows[found, 3 + i] = box[i]
             kept, found = kept + 1, found + 1
             if threshold > 0.5:
                 threshold *= limits[2]
-    return rows[:found]
+    return rows[:found], chosen[:found]
 
 
 @host_kernel

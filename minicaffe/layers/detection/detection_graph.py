@@ -4,6 +4,7 @@ import numpy as np
 
 from minicaffe.errors import ExportError
 from minicaffe.layers.graph import Graph
+from minicaffe.ops.array import Variadic
 from minicaffe.ops.formula import Term, Terms, exp, maximum, minimum, multiply, where
 from minicaffe.schema import pb
 
@@ -27,7 +28,7 @@ def _center_size(first: Term, last: Term, low: Term, high: Term, pixel: Term) ->
     return centre - half, centre + half
 
 
-_DECODERS = {
+DECODERS: dict[int, Variadic[Terms]] = {
     pb.PriorBoxParameter.CORNER: _corner,
     pb.PriorBoxParameter.CORNER_SIZE: _corner_size,
     pb.PriorBoxParameter.CENTER_SIZE: _center_size,
@@ -70,18 +71,27 @@ def _ranked(kept: Term, score: Term) -> Term:
 
 
 class DetectionGraph:
-    """N images, K priors, F foreground classes and the k best candidates of each class."""
+    """N images, K priors, F foreground classes and the k best candidates of each class.
+
+    A box has `width` numbers, of which the first four are its corners.
+    """
 
     def __init__(
-        self, graph: Graph, settings: pb.DetectionOutputParameter, top_k: int, threshold: float
+        self,
+        graph: Graph,
+        settings: pb.DetectionOutputParameter,
+        top_k: int,
+        threshold: float,
+        width: int = 4,
     ) -> None:
+        self.width = width
         self.graph, self.settings, self.top_k, self.threshold = graph, settings, top_k, threshold
         self.pixel = float(not settings.normalized_bbox)
         everyone = np.arange(settings.num_classes)
         self.classes = everyone[everyone != settings.background_label_id]
 
     def build(self, inputs: list[str]) -> str:
-        graph, settings = self.graph, self.settings
+        graph, settings, width = self.graph, self.settings, self.width
         scores = graph.reshape(inputs[1], 0, -1, settings.num_classes)
         scores = graph.node("Transpose", scores, perm=[0, 2, 1])
         scores = graph.node("Gather", scores, self.classes, axis=1)
@@ -89,12 +99,13 @@ class DetectionGraph:
         if not settings.share_location:
             prior = graph.node("Mul", prior, settings.num_classes)
             prior = graph.node("Add", prior, self.classes.reshape(1, -1, 1))
-        corner = graph.node("Mul", graph.reshape(prior, 0, -1, 1), 4)
-        corner = graph.reshape(graph.node("Add", corner, np.arange(4).reshape(1, 1, 4)), 0, -1)
+        corner = graph.node("Mul", graph.reshape(prior, 0, -1, 1), width)
+        corner = graph.reshape(graph.node("Add", corner, np.arange(width).reshape(1, 1, -1)), 0, -1)
         boxes = graph.node("GatherElements", self._decode(inputs), corner, axis=1)
 
         length = graph.shape(best, 2, 3)
-        kept = self._suppress(graph.reshape(boxes, -1, length, 4), graph.reshape(best, -1, length))
+        candidates = graph.reshape(boxes, -1, length, width)
+        kept = self._suppress(candidates, graph.reshape(best, -1, length))
         kept = graph.reshape(kept, graph.shape(best, 0, 1), -1)
         if settings.keep_top_k >= 0:
             ranked = graph.formula(_ranked, kept, graph.reshape(best, 0, -1))
@@ -120,19 +131,32 @@ class DetectionGraph:
     def _halves(self, boxes: str, axis: int) -> list[str]:
         return [self.graph.slice(boxes, axis, start, start + 2) for start in (0, 2)]
 
+    def _plane(self, priors: str, plane: int) -> str:
+        first = self.graph.slice(priors, 0, 0, 1)
+        return self.graph.reshape(self.graph.slice(first, 1, plane, plane + 1), 1, -1, 1, 4)
+
+    def priors(self, inputs: list[str]) -> str:
+        """As (1 or N, K, 1, 4)."""
+        return self._plane(inputs[2], 0)
+
+    def variances(self, inputs: list[str]) -> str:
+        return self._plane(inputs[2], 1)
+
+    def moved(self, priors: str, offsets: str, inputs: list[str]) -> str:
+        """The boxes that offsets (N, K, L, width) make of the priors."""
+        graph, settings = self.graph, self.settings
+        if not settings.variance_encoded_in_target:
+            offsets = graph.node("Mul", offsets, self.variances(inputs))
+        pairs = (*self._halves(offsets, 3), *self._halves(priors, 3))
+        corners = graph.multi_formula(DECODERS[settings.code_type], *pairs, self.pixel)
+        return graph.node("Concat", *corners, axis=3)
+
     def _decode(self, inputs: list[str]) -> str:
-        """Every box, as (N, K·L·4)."""
+        """Every box, as (N, K·L·width)."""
         graph, settings = self.graph, self.settings
         sets = 1 if settings.share_location else settings.num_classes
-        offsets = graph.reshape(inputs[0], 0, -1, sets, 4)
-        first = graph.slice(inputs[2], 0, 0, 1)
-        prior = graph.reshape(graph.slice(first, 1, 0, 1), 1, -1, 1, 4)
-        if not settings.variance_encoded_in_target:
-            variance = graph.reshape(graph.slice(first, 1, 1, 2), 1, -1, 1, 4)
-            offsets = graph.node("Mul", offsets, variance)
-        pairs = (*self._halves(offsets, 3), *self._halves(prior, 3))
-        corners = graph.multi_formula(_DECODERS[settings.code_type], *pairs, self.pixel)
-        boxes = graph.node("Concat", *corners, axis=3)
+        offsets = graph.reshape(inputs[0], 0, -1, sets, self.width)
+        boxes = self.moved(self.priors(inputs), offsets, inputs)
         if settings.clip:
             bound = graph.node("Sub", graph.extent(inputs[3]), 1.0) if self.pixel else 1.0
             boxes = graph.node("Min", graph.node("Relu", boxes), bound)
@@ -196,12 +220,12 @@ class DetectionGraph:
         label = self.classes.reshape(1, -1, 1).astype(np.float32)
         spread = [graph.node("Expand", x, graph.shape(scores)) for x in (image, label)]
         columns = [graph.reshape(x, -1, 1) for x in (*spread, scores)]
-        rows = graph.node("Concat", *columns, graph.reshape(boxes, -1, 4), axis=1)
+        rows = graph.node("Concat", *columns, graph.reshape(boxes, -1, self.width), axis=1)
         image = graph.reshape(image, -1, 1)
-        blank = graph.node("Expand", [-1.0], graph.vector(graph.shape(image, 0, 1), 6))
+        blank = graph.node("Expand", [-1.0], graph.vector(graph.shape(image, 0, 1), 2 + self.width))
         rows = graph.node("Concat", rows, graph.node("Concat", image, blank, axis=1), axis=0)
         kept = graph.reshape(kept, -1)
         none = graph.node("Sub", 1.0, graph.reduce("Max", kept, [0]))
         none = graph.node("Expand", none, graph.shape(image, 0, 1))
         wanted = graph.reshape(graph.node("NonZero", graph.node("Concat", kept, none, axis=0)), -1)
-        return graph.reshape(graph.node("Gather", rows, wanted), 1, 1, -1, 7)
+        return graph.reshape(graph.node("Gather", rows, wanted), 1, 1, -1, 3 + self.width)

@@ -10,6 +10,14 @@ from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.schema import pb
 
+# The readings that have fields of their own. OpenCV's also serve the default one.
+_DIALECT_FIELDS = {
+    "refinedet": ("objectness_score",),
+    "textboxes++": ("use_polygon",),
+    "yolo": ("side", "num_box", "coords", "nms_threshold", "biases", "label_map_file"),
+    "opencv": ("normalized_bbox", "clip"),
+}
+
 
 @register_layer("DetectionOutput")
 class DetectionOutput(OpsLayer):
@@ -29,15 +37,35 @@ class DetectionOutput(OpsLayer):
     ends included, and then `clip` needs the image as a fourth bottom. The layer runs on the host.
     """
 
-    bottom_count = (3, 4)
+    bottom_count = (3, 5)
     backward_reads = Reads.NOTHING
     traced = False  # its top's shape follows what it finds
-    no_gradient_bottoms = (0, 1, 2, 3)
+    no_gradient_bottoms = (0, 1, 2, 3, 4)
     # SSD draws its preview with the second.
     param_blocks = ("detection_output_param", "transform_param")
     settings: pb.DetectionOutputParameter
+    most_bottoms = 4
+    own_fields: tuple[str, ...] = _DIALECT_FIELDS["opencv"]
+    width = 4
+    """The offsets of one box."""
+
+    def _refuse_other_readings(self, bottom: Blobs) -> None:
+        given = {field.name for field, _ in self.settings.ListFields()} - {*self.own_fields}
+        for dialect, fields in _DIALECT_FIELDS.items():
+            for name in fields:
+                advice = "move it into nms_param" if name == "nms_threshold" else "remove it"
+                require(
+                    name not in given,
+                    f'{name} belongs to dialect "{dialect}"; choose that dialect, or {advice}',
+                )
+        require(
+            len(bottom) <= self.most_bottoms,
+            f"it takes at most {self.most_bottoms} bottoms, and has {len(bottom)}; five need "
+            'dialect "refinedet"',
+        )
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
+        self._refuse_other_readings(bottom)
         settings, nms = self.settings, self.settings.nms_param
         background = 0 <= settings.background_label_id < settings.num_classes
         require(
@@ -69,10 +97,12 @@ class DetectionOutput(OpsLayer):
         count, classes = prod(priors.shape[2:]) // 4, settings.num_classes
         sets = 1 if settings.share_location else classes
         require(
-            prod(offsets.shape[1:]) == count * sets * 4,
+            prod(offsets.shape[1:]) == count * sets * self.width,
             f"{describe(priors)} holds {count} priors, and {describe(offsets)} has offsets for "
-            f"{prod(offsets.shape[1:]) / (sets * 4):.10g}. Each PriorBox must make as many boxes a "
-            "cell as its convolution predicts; FaceBoxes' denser priors are not supported",
+            f"{prod(offsets.shape[1:]) / (sets * self.width):.10g}, at {sets * self.width} each. "
+            "Each PriorBox must make as many boxes a cell as its convolution predicts. For the "
+            'denser priors of FaceBoxes or TextBoxes, choose dialect "faceboxes" or "textboxes"; '
+            'with "textboxes++" a box has 12 offsets, or 9 with use_polygon: false',
         )
         require(
             prod(scores.shape[1:]) == count * classes,
@@ -89,33 +119,44 @@ class DetectionOutput(OpsLayer):
             )
             self.bounds[:] = 0, bottom[3].shape[3] - 1, bottom[3].shape[2] - 1
         images = offsets.shape[0]
-        self.shapes = [(images, count, sets, 4), (images, count, classes), (-1, count, 4)]
-        top[0].reshape(1, 1, 1, 7)
+        self.shapes = [(images, count, sets, self.width), (images, count, classes), (-1, count, 4)]
+        top[0].reshape(1, 1, 1, 3 + self.width)
 
-    def forward(self, bottom: Blobs, top: Blobs) -> None:
-        from minicaffe.layers.detection.box_kernels import detect
+    def read_image(self, bottom: Blobs, image: int) -> list[np.ndarray]:
+        """One image's offsets, scores, priors and variances."""
+        offsets, scores, priors = (
+            blob.read().reshape(shape) for blob, shape in zip(bottom, self.shapes, strict=False)
+        )
+        encoded = self.settings.variance_encoded_in_target
+        variances = np.ones_like(priors[0]) if encoded else priors[1]
+        arrays = (offsets[image], scores[image], priors[0], variances)
+        return [np.ascontiguousarray(array, np.float32) for array in arrays]
+
+    def detect_in(self, arrays: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The rows for what `read_image` gives, and the prior of each."""
+        from minicaffe.layers.detection.box_kernels import detect_priors
 
         settings, nms = self.settings, self.settings.nms_param
-        offsets, scores, priors = (
-            np.ascontiguousarray(blob.read(), np.float32).reshape(shape)
-            for blob, shape in zip(bottom, self.shapes, strict=False)
-        )
-        variances = np.ones_like(priors[0]) if settings.variance_encoded_in_target else priors[1]
+        offsets, scores, priors, variances = arrays
         pixel = np.float32(not settings.normalized_bbox)
-        decoding = (priors[0], variances, settings.code_type, pixel, self.bounds)
+        decoding = (priors, variances, settings.code_type, pixel, self.bounds)
         limits = np.array([self.threshold, nms.nms_threshold, nms.eta], np.float32)
-        choosing = (settings.background_label_id, self.top_k, limits)
-        found = [np.empty((0, 7), np.float32)]
-        for image in range(len(scores)):
-            rows = detect(scores[image], offsets[image], *decoding, *choosing)
-            if 0 <= settings.keep_top_k < len(rows):
-                rows = rows[np.sort(np.argsort(-rows[:, 2], kind="stable")[: settings.keep_top_k])]
+        choosing = (settings.background_label_id, self.top_k, limits, len(scores))
+        return detect_priors(scores, offsets, *decoding, *choosing)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        images, most, columns = bottom[0].shape[0], self.settings.keep_top_k, 3 + self.width
+        found = [np.empty((0, columns), np.float32)]
+        for image in range(images):
+            rows = self.detect_in(self.read_image(bottom, image))[0]
+            if 0 <= most < len(rows):
+                rows = rows[np.sort(np.argsort(-rows[:, 2], kind="stable")[:most])]
             rows[:, 0] = image
             found.append(rows)
         rows = np.concatenate(found)
         if not len(rows):
-            rows = np.full((len(scores), 7), -1, np.float32)
-            rows[:, 0] = np.arange(len(scores))
+            rows = np.full((images, columns), -1, np.float32)
+            rows[:, 0] = np.arange(images)
         top[0].reshape(1, 1, *rows.shape)
         top[0].data = rows
 

@@ -65,10 +65,17 @@ def box_sizes(settings: pb.PriorBoxParameter, whole: Callable[[float], float] = 
     return sizes
 
 
+def reaches(sizes: list[Pair]) -> np.ndarray:
+    """The corners of boxes of these widths and heights, as pixels from their centre."""
+    return np.array([(-w, -h, w, h) for w, h in sizes], np.float32) / 2
+
+
 def _offsets(settings: pb.PriorBoxParameter) -> list[Pair]:
     """The centres (x, y) within a cell, in steps."""
     if not (settings.offset_w or settings.offset_h):
-        return [(settings.offset, settings.offset)]
+        centre = (settings.offset, settings.offset)
+        return [centre, (settings.offset, 1.0)] if settings.denser_prior_boxes else [centre]
+    require(not settings.denser_prior_boxes, "denser priors take offset, not offset_h and offset_w")
     require(not settings.HasField("offset"), "give either offset or offset_h and offset_w")
     require(len(settings.offset_w) == len(settings.offset_h), "give one offset_h for each offset_w")
     return list(zip(settings.offset_w, settings.offset_h, strict=True))
@@ -100,7 +107,8 @@ class PriorBox(OpsLayer):
     limits to [0, 1].
 
     OpenCV's `width` and `height` list the boxes outright, and its `offset_w` and `offset_h`
-    repeat each box at several centres.
+    repeat each box at several centres. With `denser_prior_boxes`, from TextBoxes++, each box is
+    followed by a copy centred on y = (i + 1)·step_h.
     """
 
     bottom_count = (1, 2)
@@ -109,12 +117,15 @@ class PriorBox(OpsLayer):
     param_blocks = ("prior_box_param",)
     settings: pb.PriorBoxParameter
 
+    def cell_boxes(self) -> np.ndarray:
+        """The `reaches` of the boxes round one centre."""
+        return reaches(box_sizes(self.settings))
+
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
-        sizes, offsets = box_sizes(settings), _offsets(settings)
-        reach = np.array([(-w, -h, w, h) for w, h in sizes], np.float32) / 2
+        reach, offsets = self.cell_boxes(), _offsets(settings)
         self.reach = reach.repeat(len(offsets), axis=0)
-        self.offset = np.tile(np.array(offsets, np.float32), (len(sizes), 2))
+        self.offset = np.tile(np.array(offsets, np.float32), (len(reach), 2))
         self.image = _per_corner(settings, "img_size", "img")
         self.step = _per_corner(settings, "step", "step")
         require(

@@ -4,22 +4,19 @@ from math import prod
 
 import numpy as np
 
+from minicaffe.blob import Blob
 from minicaffe.errors import DataError
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
+from minicaffe.layers.detection.evaluate import evaluate
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.ops.formula import Formula, Term, Terms, floor, maximum, minimum, trace, where
+from minicaffe.ops.formula import Formula, Term, Terms, floor, maximum, minimum, where
 from minicaffe.schema import pb
 
-# The edges of bins are worked out by NumPy, a float32 operation at a time: a fused multiply-add
-# would move an edge that falls exactly between two pixels.
-_NUMPY = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
-_NUMPY |= {"lt": "less", "gt": "greater"}
 
-
-def _apply(op: str, *operands: np.ndarray | float) -> np.ndarray:
-    numbers = (np.float32(x) if isinstance(x, float) else x for x in operands)
-    return getattr(np, _NUMPY.get(op, op))(*numbers)
+def _grown(low: Term, high: Term, ratio: Term) -> Terms:
+    margin = (high - low + 1) * ratio
+    return low - margin, high + margin
 
 
 def _round(x: Term) -> Term:
@@ -49,54 +46,101 @@ def _mean(total: Term, area: Term) -> Term:
     return where(area > 0, total / maximum(area, 1), 0)
 
 
-class _RegionPooling(OpsLayer):
-    """The bottoms are N×C×H×W maps and R regions (image, x1, y1, x2, y2). It runs on the host."""
+class _RegionLayer(OpsLayer):
+    """The bottoms are N×C×H×W maps and R regions (image, x1, y1, x2, y2). It runs on the host.
+
+    Until it runs, only the first axis of the regions counts: nets declare stand-in shapes.
+    """
 
     bottom_count = (2, 2)
     backward_reads = Reads.BOTTOM
     traced = False
     no_gradient_bottoms = (1,)
     settings: pb.ROIPoolingParameter | pb.PSROIPoolingParameter
-    edges: Formula
-    """The first pixel of bin i along one axis, and the one after its last."""
     grid: tuple[int, int]
+    pad_ratio = 0.0
 
     def check_shapes(self, bottom: Blobs) -> None:
         maps, regions = bottom
         scale = self.settings.spatial_scale
         require(0 < scale < np.inf, f"{self.param_blocks[0]} needs a spatial_scale above 0")
         require(len(maps.shape) == 4, f"expected an N×C×H×W bottom, found {describe(maps)}")
-        require(
-            prod(regions.shape[1:]) == 5,
-            f"expected regions as rows (image, x1, y1, x2, y2), found {describe(regions)}",
-        )
+        if not regions.shape:
+            _require_rows(regions)
 
-    def find_bins(self, bottom: Blobs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each region's image (R,), and its bins' rows and columns (R, bins, 2)."""
-        regions = np.asarray(bottom[1].read(), np.float32).reshape(-1, 5)
-        image, (images, _, *size) = regions[:, 0], bottom[0].shape
-        scale = self.settings.spatial_scale
+    def read_regions(self, bottom: Blobs) -> np.ndarray:
+        """The rows (R, 5), checked, and grown by `pad_ratio`."""
+        _require_rows(bottom[1])
+        given = regions = np.asarray(bottom[1].read(), np.float32).reshape(-1, 5)
+        if self.pad_ratio:
+            corners = evaluate(_grown, given[:, 1:3], given[:, 3:], self.pad_ratio)
+            regions = np.hstack([given[:, :1], *corners])
+        image, images = regions[:, 0], bottom[0].shape[0]
         sound = (image >= 0) & (image < images) & (image == np.floor(image))
-        sound &= (abs(regions[:, 1:]) < 2**31 / max(scale, 1)).all(axis=1)
+        sound &= (abs(regions[:, 1:]) < 2**31 / max(self.settings.spatial_scale, 1)).all(axis=1)
         if not sound.all():
             row = int(sound.argmin())
             raise DataError(
                 f'region {row} of "{bottom[1].name}" is '
-                f"({', '.join(f'{value:g}' for value in regions[row])}); expected an image index "
+                f"({', '.join(f'{value:g}' for value in given[row])}); expected an image index "
                 f"from 0 to {images - 1}, then x1, y1, x2, y2 in pixels"
             )
-        expression, spans = trace(self.edges, 6), []
-        for column, count, length in zip((2, 1), self.grid, size, strict=True):
-            ends = (regions[:, column, None], regions[:, column + 2, None])
-            settings = (np.arange(count, dtype=np.float32), float(count), scale, float(length))
-            spans.append(
-                np.stack(expression.evaluate((*ends, *settings), _apply), -1).astype(np.int64)
+        return regions
+
+    def onnx_regions(self, graph: Graph, regions: str, bottom: Blobs) -> str:
+        """`read_regions` in a graph."""
+        _require_rows(bottom[1])
+        regions = graph.reshape(regions, -1, 5)
+        if not self.pad_ratio:
+            return regions
+        image, *corners = (graph.slice(regions, 1, *span) for span in ((0, 1), (1, 3), (3, 5)))
+        corners = graph.multi_formula(_grown, *corners, self.pad_ratio)
+        return graph.node("Concat", image, *corners, axis=1)
+
+    @staticmethod
+    def ends(regions: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """(y1, y2) and (x1, x2), each number as a column."""
+        return [(regions[:, first, None], regions[:, first + 2, None]) for first in (2, 1)]
+
+    def find_bins(self, bottom: Blobs, edges: Formula) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each region's image (R,), and its bins' rows and columns (R, bins, 2).
+
+        `edges` gives the first pixel of bin i along one axis, and the one after its last.
+        """
+        regions, scale = self.read_regions(bottom), self.settings.spatial_scale
+        rows, columns = (
+            np.stack(evaluate(edges, *ends, np.arange(bins), bins, scale, n), -1).astype(np.int64)
+            for ends, bins, n in zip(
+                self.ends(regions), self.grid, bottom[0].shape[2:], strict=True
             )
-        return image.astype(np.int64), spans[0], spans[1]
+        )
+        return regions[:, 0].astype(np.int64), rows, columns
+
+
+def _require_rows(regions: Blob) -> None:
+    require(
+        prod(regions.shape[1:]) == 5,
+        f"expected regions as rows (image, x1, y1, x2, y2), found {describe(regions)}; "
+        "reshape that blob to R×5",
+    )
+
+
+class GridLayer(_RegionLayer):
+    """One that reads `roi_pooling_param`. With Cascade R-CNN's `pad_ratio`, a region first grows on
+    every side by that share of its side + 1."""
+
+    param_blocks = ("roi_pooling_param",)
+    settings: pb.ROIPoolingParameter
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        settings = self.settings
+        self.grid, self.pad_ratio = (settings.pooled_h, settings.pooled_w), settings.pad_ratio
+        require(all(self.grid), "roi_pooling_param needs a pooled_h and a pooled_w above 0")
+        require(np.isfinite(self.pad_ratio), f"pad_ratio must be finite, and is {self.pad_ratio}")
 
 
 @register_layer("ROIPooling")
-class ROIPooling(_RegionPooling):
+class ROIPooling(GridLayer):
     """The maximum of each of `pooled_h` × `pooled_w` bins of each region, or 0 for an empty bin.
 
     Corners are multiplied by `spatial_scale` and rounded. With b = max(y2 − y1 + 1, 1)/pooled_h,
@@ -104,13 +148,7 @@ class ROIPooling(_RegionPooling):
     The top is (R, C, pooled_h, pooled_w).
     """
 
-    param_blocks = ("roi_pooling_param",)
-    settings: pb.ROIPoolingParameter
-    edges = staticmethod(_roi_edges)
-
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        self.grid = (self.settings.pooled_h, self.settings.pooled_w)
-        require(all(self.grid), "roi_pooling_param needs a pooled_h and a pooled_w above 0")
         self.check_shapes(bottom)
         top[0].reshape(bottom[1].shape[0], bottom[0].shape[1], *self.grid)
         self.chosen: np.ndarray | None = None
@@ -118,7 +156,7 @@ class ROIPooling(_RegionPooling):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         from minicaffe.layers.detection.region_kernels import max_in_bins
 
-        bins, (regions, channels) = self.find_bins(bottom), top[0].shape[:2]
+        bins, (regions, channels) = self.find_bins(bottom, _roi_edges), top[0].shape[:2]
         if self.chosen is None:
             shape = (regions if self.runs_backward else 1, *self.grid, channels)
             self.chosen = np.empty(shape, np.int32)
@@ -132,10 +170,11 @@ class ROIPooling(_RegionPooling):
             bottom[0].diff = 0
             if self.chosen is not None:
                 dx = bottom[0].diff.reshape(bottom[0].around(1))
-                max_in_bins_grad(top[0].diff, self.find_bins(bottom)[0], self.chosen, dx)
+                image = self.read_regions(bottom)[:, 0].astype(np.int64)
+                max_in_bins_grad(top[0].diff, image, self.chosen, dx)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
-        regions, scale = graph.reshape(inputs[1], -1, 5), self.settings.spatial_scale
+        regions, scale = self.onnx_regions(graph, inputs[1], bottom), self.settings.spatial_scale
         return [
             graph.node(
                 "MaxRoiPool", inputs[0], regions, pooled_shape=self.grid, spatial_scale=scale
@@ -144,7 +183,7 @@ class ROIPooling(_RegionPooling):
 
 
 @register_layer("PSROIPooling")
-class PSROIPooling(_RegionPooling):
+class PSROIPooling(_RegionLayer):
     """Position-sensitive pooling: y[r, c, i, j] is the mean of channel (c·k + i)·k + j over bin
     (i, j) of region r, or 0 for an empty bin. k is `group_size`; the top is (R, output_dim, k, k).
 
@@ -155,7 +194,6 @@ class PSROIPooling(_RegionPooling):
 
     param_blocks = ("psroi_pooling_param",)
     settings: pb.PSROIPoolingParameter
-    edges = staticmethod(_psroi_edges)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         outputs, k = self.settings.output_dim, self.settings.group_size
@@ -172,23 +210,26 @@ class PSROIPooling(_RegionPooling):
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         from minicaffe.layers.detection.region_kernels import mean_in_bins
 
-        mean_in_bins(bottom[0].read(), *self.find_bins(bottom), top[0].data)
+        mean_in_bins(bottom[0].read(), *self.find_bins(bottom, _psroi_edges), top[0].data)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         from minicaffe.layers.detection.region_kernels import mean_in_bins_grad
 
         if propagate_down[0]:
             bottom[0].diff = 0
-            mean_in_bins_grad(top[0].diff, *self.find_bins(bottom), bottom[0].diff)
+            mean_in_bins_grad(top[0].diff, *self.find_bins(bottom, _psroi_edges), bottom[0].diff)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         """A bin's sum is four entries of a table of running sums, which is kept in float64."""
-        x, regions = inputs[0], graph.reshape(inputs[1], -1, 5, 1, 1)
+        x, regions = (
+            inputs[0],
+            graph.reshape(self.onnx_regions(graph, inputs[1], bottom), -1, 5, 1, 1),
+        )
         image, x1, y1, x2, y2 = (graph.slice(regions, 1, i, i + 1) for i in range(5))
         k, scale, channels = self.grid[0], self.settings.spatial_scale, bottom[0].shape[1]
         height, width = (graph.cast(graph.shape(x, axis, axis + 1)) for axis in (2, 3))
-        rows = graph.multi_formula(self.edges, y1, y2, np.arange(k)[:, None], k, scale, height)
-        columns = graph.multi_formula(self.edges, x1, x2, np.arange(k), k, scale, width)
+        rows = graph.multi_formula(_psroi_edges, y1, y2, np.arange(k)[:, None], k, scale, height)
+        columns = graph.multi_formula(_psroi_edges, x1, x2, np.arange(k), k, scale, width)
         area = graph.node("Mul", *(graph.node("Sub", b, a) for a, b in (rows, columns)))
 
         table = graph.cast(graph.node("Pad", x, [0, 0, 1, 1, 0, 0, 0, 0]), np.float64)

@@ -21,7 +21,7 @@ from minicaffe.ops.formula import add, identity
 from minicaffe.schema import pb
 
 
-@register_layer("Convolution")
+@register_layer("Convolution", "NdConvolution")
 class Convolution(OpsLayer):
     """Cross-correlation over any number of spatial axes, which follow the channel `axis`.
 
@@ -41,6 +41,9 @@ class Convolution(OpsLayer):
     def weight_channels(self) -> tuple[int, int]:
         return self.outputs, self.channels // self.groups
 
+    def bias_shape(self) -> Shape:
+        return (self.outputs,)
+
     def output_size(self, size: Shape) -> Shape:
         return convolved_size(size, self.window)
 
@@ -51,7 +54,7 @@ class Convolution(OpsLayer):
         self.channels = shape[self.axis]
         self.window = read_window(settings, len(shape) - self.axis - 1)
         self.outputs, self.groups = self.outputs_and_groups()
-        require(self.outputs > 0, "convolution_param needs a num_output above 0")
+        require(self.outputs > 0, f"{self.param_blocks[0]} needs a num_output above 0")
         require(self.channels > 0, f"bottom {describe(bottom[0])} has no channels")
         require(
             self.groups and not (self.channels % self.groups or self.outputs % self.groups),
@@ -62,7 +65,7 @@ class Convolution(OpsLayer):
         weights = (*self.weight_channels(), *self.window.kernel)
         self.blobs.add_blob(*weights, filler=settings.weight_filler)
         if settings.bias_term:
-            self.blobs.add_blob(self.outputs, filler=settings.bias_filler)
+            self.blobs.add_blob(*self.bias_shape(), filler=settings.bias_filler)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape, axis = bottom[0].shape, self.axis
@@ -85,7 +88,8 @@ class Convolution(OpsLayer):
         return array.reshape((self.outputs,) + (1,) * len(self.window.kernel))
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        w, bias = self.blobs[0].value, self.blobs[1].value if len(self.blobs) > 1 else None
+        w = self.blobs[0].value
+        bias = self.blobs[1].value.reshape(self.outputs) if len(self.blobs) > 1 else None
         for source, result in zip(bottom, top, strict=True):
             x, y = source.value.reshape(self.x_shape), result.value.reshape(self.y_shape)
             self.ops.convolve(x, w, bias, y, self.window)
@@ -108,6 +112,7 @@ class Convolution(OpsLayer):
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         arrays, window, size = [blob.read() for blob in self.blobs], self.window, self.x_shape[2:]
+        arrays[1:] = [bias.reshape(-1) for bias in arrays[1:]]
         if not size:  # ONNX needs a spatial axis
             arrays[0], window, size = arrays[0][..., None], Window((1,), (1,), (0,), (1,)), (1,)
         weights = list(map(graph.constant, arrays))

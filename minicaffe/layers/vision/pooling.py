@@ -1,15 +1,15 @@
 """Pooling."""
 
-from math import prod
-
 import numpy as np
 
+from minicaffe.blob import Blob
 from minicaffe.errors import ExportError, format_shape
 from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
-from minicaffe.layers.vision.window import check_fit, check_indexable, read_window, window_indices
-from minicaffe.ops import Array, Ops, Shape, Window
+from minicaffe.layers.vision.pool_stages import Stages, planes, route
+from minicaffe.layers.vision.window import check_fit, read_window, window_indices
+from minicaffe.ops import Shape, Window
 from minicaffe.ops.formula import Term, Terms, multiply
 from minicaffe.schema import pb
 
@@ -17,23 +17,22 @@ MAX, AVE, STOCHASTIC = map(pb.PoolingParameter.PoolMethod.Value, ("MAX", "AVE", 
 _TINY = float(np.finfo(np.float32).tiny)
 
 
-def pooled_size(size: Shape, window: Window, round_up: bool) -> Shape:
+def pooled_size(size: Shape, window: Window, round_up: bool, drops_last: bool = True) -> Shape:
     """With padding on either axis, Caffe drops a last window that starts beyond the image."""
     result = []
     for n, kernel, stride, pad in zip(size, *window[:3], strict=True):
         count = (n + 2 * pad - kernel + (stride - 1 if round_up else 0)) // stride + 1
         starts_beyond = any(window.pad) and (count - 1) * stride >= n + pad
-        result.append(count - 1 if starts_beyond else count)
+        result.append(count - 1 if drops_last and starts_beyond else count)
     return tuple(result)
 
 
-def average_weights(size: Shape, result: Shape, window: Window) -> np.ndarray:
-    """1/area of each window. Declared padding counts, and the overhang beyond it does not."""
-    lengths = [
-        np.clip(n + 2 * pad - np.arange(count) * stride, 1, kernel)
-        for n, count, kernel, stride, pad in zip(size, result, *window[:3], strict=True)
-    ]
-    return 1 / np.outer(*lengths)
+def _spatial_axes(bottom: Blob) -> int:
+    require(
+        len(bottom.shape) in (4, 5),
+        f"expected an N×C×H×W bottom, or N×C×L×H×W, found {describe(bottom)}",
+    )
+    return len(bottom.shape) - 2
 
 
 def expectation(squares: Term, total: Term) -> Term:
@@ -48,34 +47,43 @@ def _ratio_gradient(x: Term, through_squares: Term, through_total: Term) -> Term
     return x * through_squares - through_total
 
 
-@register_layer("Pooling")
+@register_layer("Pooling", "NdPooling")
 class Pooling(OpsLayer):
     """The maximum or mean of each window of an N×C×H×W bottom. Sizes round up by default.
 
     A second top takes MAX's positions, h·W + w. STOCHASTIC picks a value with a probability
     proportional to it in TRAIN, and gives the expectation Σx²/Σx in TEST. A window wholly outside
     the image, where Caffe gives -FLT_MAX or NaN, gives 0.
+
+    The video forks' N×C×L×H×W bottoms are pooled over three axes, with no second top. Their
+    `kernel_shape`, `stride_shape` and `pad_shape` hold one size, or one for each axis.
     """
 
     top_count = (1, 2)
     param_blocks = ("pooling_param",)
     settings: pb.PoolingParameter
+    drops_last = True
+    """As `pooled_size` takes it."""
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings = self.settings
         self.method: int = settings.pool
         require(len(top) == 1 or self.method == MAX, "only MAX pooling has a second top")
         self.round_up = settings.ceil_mode and settings.round_mode == settings.CEIL
+        self.axes = _spatial_axes(bottom[0])
+        require(len(top) == 1 or self.axes == 2, "pooling over three axes has no second top")
         self.is_global: bool = settings.global_pooling
         if self.is_global:
-            sized = any(map(settings.HasField, ("kernel_size", "kernel_h", "kernel_w")))
-            moved = settings.pad or settings.pad_h or settings.pad_w
-            strided = max(settings.stride, settings.stride_h, settings.stride_w) > 1
+            sizes = ("kernel_size", "kernel_h", "kernel_w", "kernel_shape")
+            sized = any(map(settings.HasField, sizes))
+            moved = settings.pad or settings.pad_h or settings.pad_w or any(settings.pad_shape.dim)
+            strides = (settings.stride, settings.stride_h, settings.stride_w)
+            strided = max(*strides, *settings.stride_shape.dim) > 1
             require(
                 not (sized or moved or strided), "global_pooling takes no kernel, pad or stride"
             )
         else:
-            self.window = window = read_window(settings, 2)
+            self.window = window = read_window(settings, self.axes)
             require(
                 all(pad < kernel for pad, kernel in zip(window.pad, window.kernel, strict=True)),
                 f"pad {format_shape(window.pad)} must be below "
@@ -87,44 +95,46 @@ class Pooling(OpsLayer):
             self.backward_reads = Reads.BOTTOM | Reads.TOP
         self.chosen = self.scratch_blob()
         self.work = self.scratch_blob()
+        self.stages = Stages(self)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         shape = bottom[0].shape
-        require(len(shape) == 4, f"expected an N×C×H×W bottom, found {describe(bottom[0])}")
+        require(
+            _spatial_axes(bottom[0]) == self.axes,
+            f"it was built for {self.axes} spatial axes, and the bottom is now "
+            f"{describe(bottom[0])}",
+        )
         size = shape[2:]
         if self.is_global:
-            self.window = Window(size, (1, 1), (0, 0), (1, 1))
-        result = pooled_size(size, self.window, self.round_up)
+            self.window = Window(size, *((n,) * self.axes for n in (1, 0, 1)))
+        result = pooled_size(size, self.window, self.round_up, self.drops_last)
         check_fit(bottom[0], size, result, self.window)
         for blob in (*top, self.chosen):
             blob.reshape(*shape[:2], *result)
-        if self.method == AVE:
-            self.weights = self.ops.asarray(average_weights(size, result, self.window))
-        elif self.samples:
+        self.stages.reshape(shape, top[0].shape, self.window)
+        if self.samples:
             self.taps = window_indices(size, result, self.window)
-        elif self.method == STOCHASTIC:
-            self.weights = self.ops.asarray(np.ones(result))
+        elif self.method != MAX:
+            self.stages.weigh(self.ops, means=self.method == AVE)
+        if self.method == STOCHASTIC and not self.samples:
             self.work.reshape(*shape)
             self.through_total = self.ops.zeros(top[0].shape)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
-        ops, x, y = self.ops, bottom[0].value, top[0].value
+        ops, stages, x, y = self.ops, self.stages, bottom[0].value, top[0].value
         if self.method == MAX:
-            index = None
-            if len(top) > 1 or self.runs_backward:
-                check_indexable(bottom[0].shape[2:])
-                index = (top[1] if len(top) > 1 else self.chosen).value
-            ops.max_pool(x, y, index, self.window)
+            own = self.chosen if self.runs_backward else None
+            stages.maximum(ops, x, y, top[1] if len(top) > 1 else own)
         elif self.method == AVE:
-            ops.sum_pool(x, self.weights, y, self.window)
+            stages.add(ops, x, y)
         elif self.samples:
             ops.host(self._sample, x, out=self.chosen.value)
             ops.gather(planes(x), planes(self.chosen.value)[..., 0], planes(y))
         else:
             total = self.chosen.value
             ops.map(multiply, x, x, out=self.work.value)
-            ops.sum_pool(self.work.value, self.weights, y, self.window)
-            ops.sum_pool(x, self.weights, total, self.window)
+            stages.add(ops, self.work.value, y)
+            stages.add(ops, x, total)
             ops.map(expectation, y, total, out=y)
 
     def _sample(self, x: np.ndarray, chosen: np.ndarray) -> None:
@@ -139,16 +149,18 @@ class Pooling(OpsLayer):
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if not propagate_down[0]:
             return
-        ops, dy, dx = self.ops, top[0].grad, bottom[0].grad
+        ops, stages, dy, dx = self.ops, self.stages, top[0].grad, bottom[0].grad
         if self.method == AVE:
-            ops.sum_pool_grad(dy, self.weights, dx, self.window)
-        elif self.method == MAX or self.samples:
-            _route(ops, dy, (top[1] if len(top) > 1 else self.chosen).value, dx)
+            stages.add_grad(ops, dy, dx)
+        elif self.method == MAX:
+            stages.maximum_grad(ops, dy, top[1] if len(top) > 1 else self.chosen, dx)
+        elif self.samples:
+            route(ops, dy, self.chosen.value, dx)
         else:
             terms = (self.chosen.grad, self.through_total)
             ops.map(_ratio_terms, dy, top[0].value, self.chosen.value, out=terms)
-            ops.sum_pool_grad(terms[0], self.weights, self.work.value, self.window)
-            ops.sum_pool_grad(terms[1], self.weights, dx, self.window)
+            stages.add_grad(ops, terms[0], self.work.value)
+            stages.add_grad(ops, terms[1], dx)
             ops.map(_ratio_gradient, bottom[0].value, self.work.value, dx, out=dx)
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
@@ -188,23 +200,15 @@ class Pooling(OpsLayer):
         if len(top) > 1:
             plane = graph.reduce("Prod", graph.shape(x, 2), [0])
             found[1] = graph.cast(graph.node("Mod", found[1], plane))
-        if any(pad) or all(far == inner):
+        if (any(pad) and self.drops_last) or all(far == inner):
             return found
-        # With no padding, a stride beyond the kernel can leave the last window wholly outside.
+        # Unless it is dropped, the last window can lie wholly outside.
         wanted = graph.node(
-            "Div", graph.node("Add", graph.shape(x, 2), far + stride - kernel), stride
+            "Div", graph.node("Add", graph.shape(x, 2), pad + far + stride - kernel), stride
         )
-        missing = graph.vector([0] * 6, graph.node("Sub", wanted, graph.shape(found[0], 2)))
+        missing = graph.vector(
+            [0] * (self.axes + 4), graph.node("Sub", wanted, graph.shape(found[0], 2))
+        )
         return [
             graph.node("Pad", y, missing, fill) for y, fill in zip(found, (0.0, -1.0), strict=False)
         ]
-
-
-def planes(array: Array) -> Array:
-    """An N×C×H×W array as `gather` and `scatter` take it."""
-    return array.reshape(prod(array.shape[:2]), prod(array.shape[2:]), 1)
-
-
-def _route(ops: Ops, dy: Array, index: Array, dx: Array) -> None:
-    ops.fill(dx)
-    ops.scatter(planes(dy), planes(index)[..., 0], planes(dx))

@@ -18,10 +18,17 @@ WindowSettings = pb.ConvolutionParameter | pb.PoolingParameter
 
 
 def _sizes(settings: WindowSettings, name: str, axes: int, default: int | None) -> Shape:
-    """A setting given once for all axes, once for each, or as `_h` and `_w`."""
+    """A setting given once for all axes, once for each, as a `_shape`, or as `_h` and `_w`."""
     stem = name.removesuffix("_size")
     value = getattr(settings, name, ())
     listed = [value] * settings.HasField(name) if isinstance(value, int) else list(value)
+    if shape := getattr(settings, f"{stem}_shape", pb.BlobShape()).dim:
+        require(not listed, f"give either {name} or {stem}_shape, not both")
+        require(
+            all(0 <= size < 2**32 for size in shape),
+            f"{stem}_shape has a size that is negative or too large: {format_shape(tuple(shape))}",
+        )
+        listed = list(shape)
     pair = (f"{stem}_h", f"{stem}_w")
     if given := [field for field in pair if hasattr(settings, field) and settings.HasField(field)]:
         require(axes == 2, f"{given[0]} needs 2 spatial axes, and the bottom has {axes}")
