@@ -114,6 +114,12 @@ CASES = [
     Case("Warp-pwcnet", 'type: "Warp" dialect: "pwcnet"', FLOW, expected=warped("displaced")),
     Case("Warp-places", 'type: "Warp" dialect: "liteflownet"', PLACES, expected=warped("absolute")),
     Case("FlowWarp", 'type: "FlowWarp"', FLOW, expected=warped("clamped")),
+    Case(
+        "Eltwise-scales-a-flow",
+        'type: "Eltwise" eltwise_param { coeff: 0.625 }',
+        {"x": (2, 2, 3, 4)},
+        expected=lambda x: 0.625 * x,
+    ),
     roi_align("ROIAlign", 0),
     roi_align("ROIAlign-grown", 0.25),
     Case(

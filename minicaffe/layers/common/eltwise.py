@@ -53,9 +53,12 @@ def _backward(operation: int, wanted: tuple[int, ...]) -> Formula:
 
 @register_layer("Eltwise")
 class Eltwise(OpsLayer):
-    """Combines bottoms of one shape. `coeff` weighs the terms of a SUM."""
+    """Combines bottoms of one shape. `coeff` weighs the terms of a SUM.
 
-    bottom_count = (2, 256)
+    As in FlowNet's fork, a SUM with a `coeff` may have one bottom, which it scales.
+    """
+
+    bottom_count = (1, 256)
     in_place = True
     param_blocks = ("eltwise_param",)
     settings: pb.EltwiseParameter
@@ -66,6 +69,10 @@ class Eltwise(OpsLayer):
         require(
             len(coeffs) in (0, len(bottom)),
             f"it has {len(bottom)} bottoms and {len(coeffs)} coeff values; give one each, or none",
+        )
+        require(
+            len(bottom) > 1 or (coeffs and self.operation == SUM),
+            "expected at least 2 bottoms, found 1; only a SUM with a coeff may have one",
         )
         require(not coeffs or self.operation != PROD, "coeff is for SUM; remove it from a PROD")
         self.coeffs = (coeffs or [1.0] * len(bottom)) if self.operation == SUM else []

@@ -121,7 +121,7 @@ class Proposal(OpsLayer):
         """The scores (K, 1) and boxes (K, 4), by row, column and anchor."""
         scores, offsets = (blob.read()[0].transpose(1, 2, 0) for blob in bottom[:2])
         offsets, info = offsets.reshape(*scores.shape[:2], -1, 4), bottom[2].read().ravel()
-        cell = np.stack(np.indices(scores.shape[:2])[::-1], axis=-1)[:, :, None]
+        cell = np.indices(scores.shape[:2])[::-1].transpose(1, 2, 0)[:, :, None]
         image = np.floor(info[1::-1]) if self.pads else info[1::-1]
         anchors = (cell, self.corner, self.sizes, self.settings.feat_stride)
         corners = evaluate(_placed, *np.split(offsets, 2, axis=3), *anchors, image)
@@ -129,15 +129,15 @@ class Proposal(OpsLayer):
         if self.least:
             [slack] = evaluate(_slack, *corners, self.least, info[self.scales])
             [scores] = evaluate(_unless_small, scores, slack.min(axis=3))
-        boxes = np.concatenate(corners, axis=3)
-        return tuple(  # type: ignore[return-value]
-            np.ascontiguousarray(x, np.float32).reshape(-1, n) for x, n in ((scores, 1), (boxes, 4))
-        )
+        return scores.reshape(-1, 1).astype(np.float32), np.concatenate(corners, 3).reshape(-1, 4)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         from minicaffe.layers.detection.box_kernels import detect_priors
 
-        settings, (scores, boxes) = self.settings, self._candidates(bottom)
+        settings, (scores, boxes) = (
+            self.settings,
+            map(np.ascontiguousarray, self._candidates(bottom)),
+        )
         # The boxes are final, so they serve as priors that move by nothing.
         still, bounds = np.zeros_like(boxes), np.array([-np.inf, np.inf, np.inf], np.float32)
         decoding = (still[:, None], boxes, still, _CODES.CORNER, np.float32(1), bounds)

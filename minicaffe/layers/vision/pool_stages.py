@@ -4,6 +4,7 @@ Three axes take two stages: each frame is pooled, and then the frames are. The f
 frames' first maxima is the window's first in row-major order, so ties fall as they would at once.
 """
 
+from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
@@ -18,15 +19,6 @@ from minicaffe.ops import Array, Ops, Shape, Window
 def planes(array: Array) -> Array:
     """An N×C×… array as `gather` and `scatter` take it."""
     return array.reshape(prod(array.shape[:2]), prod(array.shape[2:]), 1)
-
-
-def average_weights(size: Shape, result: Shape, window: Window) -> np.ndarray:
-    """1/area of each window. Declared padding counts, and the overhang beyond it does not."""
-    lengths = [
-        np.clip(n + 2 * pad - np.arange(count) * stride, 1, kernel)
-        for n, count, kernel, stride, pad in zip(size, result, *window[:3], strict=True)
-    ]
-    return 1 / np.outer(*lengths)
 
 
 class _Stage(NamedTuple):
@@ -59,13 +51,9 @@ class Stages:
             self._between.reshape(*self._stages[0].y)
             self._first_index.reshape(*self._stages[0].y)
 
-    def weigh(self, ops: Ops, means: bool) -> None:
-        """After `reshape`, choose whether `add` gives the windows' means or their sums."""
-        weights = [
-            average_weights(x[2:], y[2:], window) if means else np.ones(y[2:])
-            for x, y, window in self._stages
-        ]
-        self._weights = list(map(ops.asarray, weights))
+    def weigh(self, ops: Ops, rule: Callable[[Shape, Shape, Window], np.ndarray]) -> None:
+        """After `reshape`, set what `add` multiplies sums by: `rule(size, result, window)`."""
+        self._weights = [ops.asarray(rule(x[2:], y[2:], window)) for x, y, window in self._stages]
 
     def _ends(self, x: Array, y: Array) -> list[tuple[Array, Array]]:
         """Each stage's input and output."""

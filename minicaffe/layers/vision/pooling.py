@@ -27,6 +27,19 @@ def pooled_size(size: Shape, window: Window, round_up: bool, drops_last: bool = 
     return tuple(result)
 
 
+def average_weights(size: Shape, result: Shape, window: Window) -> np.ndarray:
+    """1/area of each window. Declared padding counts, and the overhang beyond it does not."""
+    lengths = [
+        np.clip(n + 2 * pad - np.arange(count) * stride, 1, kernel)
+        for n, count, kernel, stride, pad in zip(size, result, *window[:3], strict=True)
+    ]
+    return 1 / np.outer(*lengths)
+
+
+def _unit_weights(size: Shape, result: Shape, window: Window) -> np.ndarray:
+    return np.ones(result)
+
+
 def _spatial_axes(bottom: Blob) -> int:
     require(
         len(bottom.shape) in (4, 5),
@@ -115,7 +128,7 @@ class Pooling(OpsLayer):
         if self.samples:
             self.taps = window_indices(size, result, self.window)
         elif self.method != MAX:
-            self.stages.weigh(self.ops, means=self.method == AVE)
+            self.stages.weigh(self.ops, average_weights if self.method == AVE else _unit_weights)
         if self.method == STOCHASTIC and not self.samples:
             self.work.reshape(*shape)
             self.through_total = self.ops.zeros(top[0].shape)
