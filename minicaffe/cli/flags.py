@@ -25,7 +25,7 @@ Gpus = list[int] | Literal["all"] | None
 _SWITCHES = {
     *("h", "help", "debug", "version", "logtostderr", "alsologtostderr", "colorlogtostderr"),
     *("antialias", "backward", "check-size", "csv", "display-lrm", "encoded", "gray", "json"),
-    *("head-only", "keep-best", "merge", "mirror", "multi-label"),
+    *("check-label", "head-only", "keep-best", "merge", "mirror", "multi-label"),
     *("overwrite", "shuffle", "static", "tf32"),
 }
 _FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w-]*)(?P<value>=.*)?", re.DOTALL)

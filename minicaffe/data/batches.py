@@ -34,10 +34,14 @@ class Share:
     def of(self, stream: Draws | Order, position: int) -> np.ndarray:
         return stream.take(position, self.size * self.world)[self.rank :: self.world]
 
+    def place(self, position: int, n: int) -> int:
+        """The position of this worker's record n."""
+        return position + self.rank + n * self.world
+
 
 class _Batches:
     def __init__(self, transform: Transform, share: Share, seed: int) -> None:
-        self._transform, self._share = transform, share
+        self._transform, self._share, self._seed = transform, share, seed
         self._draws = Draws(seed, transform.draws)
         self._pool = decoders()
 
@@ -51,17 +55,17 @@ class _Batches:
         """Load (C, H, W) images and transform each while it is in cache. The first sets the
         batch's shape, and the rest are spread over the threads."""
         transform, draws = self._transform, self._share.of(self._draws, position)
-        first = load(0)
+
+        def resized(n: int) -> np.ndarray:
+            place = self._share.place(position, n)
+            return transform.resized(load(n), self._seed, place, lambda: where(n))
+
+        first = resized(0)
         shape = transform.shape(first.shape, lambda: where(0))
         out = batch_array((len(draws), *shape), spare[0] if spare else None)
 
         def fill(n: int) -> None:
-            image = load(n) if n else first
-            transform.shape(image.shape, lambda: where(n), shape)
-            interleaved = not image.flags.c_contiguous
-            values = (image.transpose(1, 2, 0) if interleaved else image).reshape(-1)
-            place = np.array([[0, *image.shape[1:]]])
-            transform.apply(values, place, draws[n : n + 1], out[n : n + 1], interleaved)
+            transform.apply_one(resized(n) if n else first, draws[n], out[n], lambda: where(n))
 
         self._pool.map(fill, range(len(out)))
         return out
@@ -71,12 +75,11 @@ class DatumBatches(_Batches):
     def __init__(self, database: Database, transform: Transform, share: Share, seed: int) -> None:
         super().__init__(transform, share, seed)
         self._database = database
-        database.reset()
 
     def __call__(self, position: int, spare: Batch | None) -> Batch:
         share, transform = self._share, self._transform
         datums = self._database.take(position + share.rank, share.size, share.world)
-        if alike := datums.alike():
+        if not transform.resizings and (alike := datums.alike()):
             image, values, places = alike
             shape = transform.shape(image, lambda: datums.where(0))
             out = batch_array((share.size, *shape), spare[0] if spare else None)

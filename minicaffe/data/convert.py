@@ -19,6 +19,7 @@ from minicaffe.data.datums import encoded_datum, raw_datum
 from minicaffe.data.hdf5_writer import write_hdf5
 from minicaffe.data.image_sets import open_images
 from minicaffe.data.images import decode_image, encode_image
+from minicaffe.data.lists import ImageList
 from minicaffe.data.lmdb_file import Lmdb
 from minicaffe.data.needs import Needs
 from minicaffe.data.stores import LevelDb, backend_of
@@ -100,13 +101,13 @@ class ImageSet:
             self.progress(start + len(indices), len(self.order))
 
     def _reader(self, same_size: bool) -> Callable[[int], np.ndarray]:
-        first, where = self.order[0], self.images.listing.where
+        first = self.order[0]
         shape = self.images.read(first).shape
 
         def read(index: int) -> np.ndarray:
             image = self.images.read(index)
-            if same_size and image.shape != shape:
-                raise _other_size(where(index), image.shape[:2], where(first), shape[:2])
+            if same_size:
+                check_same_size(self.images.listing, index, image.shape, first, shape)
             return image
 
         return read
@@ -128,22 +129,35 @@ class ImageSet:
         self, path: Path, backend: str, replace: bool, encoding: str | None, same_size: bool
     ) -> None:
         """Datums under Caffe's keys."""
-        if replace and path.exists() and not _is_only_a_database(path):
-            raise FileError(f'"{path}" is not just a database, so it is not replaced.')
-        images, listing = self.images, self.images.listing
-        labels, read = self._whole_labels(), self._reader(same_size)
+        labels, read = self.whole_labels(), self._reader(same_size)
 
         def record(index: int) -> bytes:
             image = read(index)
             if encoding is None:
                 return raw_datum(image, labels[index])
-            own = os.path.splitext(listing.names[index])[1][1:].lower()
-            if not images.size[0] and _kind(encoding or own) == _kind(own):
-                data = Path(listing.path(index)).read_bytes()
-                # The file will do unless the Data layer would see other channels, or another turn.
-                if np.array_equal(decode_image(data, None), image):
-                    return encoded_datum(data, labels[index])
-            return encoded_datum(encode_image(image, encoding or own or "png"), labels[index])
+            data = self.encoded(index, image, encoding, any(self.images.size))
+            return encoded_datum(data, labels[index])
+
+        self.write_records(path, backend, replace, record)
+
+    def encoded(self, index: int, image: np.ndarray, encoding: str, is_resized: bool) -> bytes:
+        """An image file that holds `image`: if possible, the one that it was read from."""
+        listing = self.images.listing
+        own = os.path.splitext(listing.names[index])[1][1:].lower()
+        if not is_resized and _kind(encoding or own) == _kind(own):
+            data = Path(listing.path(index)).read_bytes()
+            # The file will do unless the Data layer would see other channels, or another turn.
+            if np.array_equal(decode_image(data, None), image):
+                return data
+        return encode_image(image, encoding or own or "png")
+
+    def write_records(
+        self, path: Path, backend: str, replace: bool, record: Callable[[int], bytes]
+    ) -> None:
+        """A database of `record(index)` for each image."""
+        if replace and path.exists() and not _is_only_a_database(path):
+            raise FileError(f'"{path}" is not just a database, so it is not replaced.')
+        listing = self.images.listing
 
         def items() -> Iterator[tuple[bytes, bytes]]:
             digits = max(8, len(str(len(listing) - 1)))
@@ -155,7 +169,7 @@ class ImageSet:
         with files.atomic_path(path, replace=replace) as temporary:
             (Lmdb if backend == "lmdb" else LevelDb).write(temporary, items())
 
-    def _whole_labels(self) -> list[int]:
+    def whole_labels(self) -> list[int]:
         listing = self.images.listing
         advice = "A database record holds one whole number; use -backend hdf5"
         if listing.labels.shape[1] > 1:
@@ -172,6 +186,13 @@ def _kind(extension: str) -> str:
 
 def _is_only_a_database(path: Path) -> bool:
     return path.is_dir() and all(map(_DATABASE_FILE.fullmatch, os.listdir(path)))
+
+
+def check_same_size(
+    listing: ImageList, index: int, shape: Shape, first: int, expected: Shape
+) -> None:
+    if shape != expected:
+        raise _other_size(listing.where(index), shape[:2], listing.where(first), expected[:2])
 
 
 def _other_size(where: str, shape: Shape, first: str, expected: Shape) -> DataError:

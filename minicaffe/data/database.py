@@ -1,10 +1,12 @@
-"""The records of a database in key order, for any position in an endless series of epochs."""
+"""The records of a database in key order or shuffled, for any position in endless epochs."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
 from minicaffe.data.datums import Datums
 from minicaffe.data.stores import open_store
+from minicaffe.data.streams import Order
 from minicaffe.errors import DataError
 
 _BLOCK_BYTES = 2**22  # Small records are read this much at a time,
@@ -25,8 +27,9 @@ class Database:
             raise DataError(f'The database "{path}" has no records.')
         self.record_bytes = len(self._values[0])
 
-    def reset(self) -> None:
-        """Forget the block in memory."""
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the block in memory. With a seed, each epoch from now on has its own order."""
+        self._order = None if seed is None else Order(self.count, seed)
         self._first, self._step = 0, 1  # of the block in memory
         self._keys, self._values = [], []
 
@@ -37,6 +40,23 @@ class Database:
 
     def take(self, position: int, count: int, step: int = 1) -> Datums:
         """`count` records, `step` apart."""
+        return Datums(*self.read(position, count, step))
+
+    def read(
+        self, position: int, count: int, step: int = 1
+    ) -> tuple[list[bytes], Callable[[int], str]]:
+        """Those records unparsed, and what names each in errors."""
+        if self._order:
+            indices = self._order.take(position, (count - 1) * step + 1)[::step]
+            keys, values = self._store.pick(indices.tolist())
+        else:
+            keys, values = self._in_key_order(position, count, step)
+        name = self.name
+        return values, lambda n: f'"{name}", key "{keys[n].decode(errors="replace")}"'
+
+    def _in_key_order(
+        self, position: int, count: int, step: int
+    ) -> tuple[list[bytes], list[bytes]]:
         keys: list[bytes] = []
         values: list[bytes] = []
         while missing := count - len(keys):
@@ -53,5 +73,4 @@ class Database:
                 self._period = self.count or 1
             keys += self._keys[at : at + missing]
             values += self._values[at : at + missing]
-        name = self.name
-        return Datums(values, lambda n: f'"{name}", key "{keys[n].decode(errors="replace")}"')
+        return keys, values

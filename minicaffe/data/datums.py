@@ -60,7 +60,7 @@ class Datums:
             raise FormatError(
                 f"{self.where(n)}: the record has shape {format_shape(shape)} and {length:,} "
                 "values. A Datum needs channels, height, width and as many values, or "
-                "encoded: true and an image file's bytes"
+                "encoded: true and an image file's bytes. Records with boxes need AnnotatedData"
             )
         if row[_BYTES]:
             return shape, self._bytes, _BYTES_START

@@ -63,14 +63,14 @@ def _decoded(data: bytes | memoryview, color: bool | None) -> np.ndarray:
         return pixels.copy()
     pixels = pixels[..., :3]
     if not color and pixels.shape[2] > 1:
-        pixels = (png.grey(pixels, chunks) if kind == "PNG" else _grey(pixels, kind))[..., None]
+        pixels = (png.grey(pixels, chunks) if kind == "PNG" else to_grey(pixels, kind))[..., None]
     pixels = _upright(pixels, chunks.get(b"eXIf") or image.info.get("exif"))
     return pixels.repeat(3, axis=2) if color and pixels.shape[2] == 1 else pixels.copy()
 
 
-def _grey(pixels: np.ndarray, kind: str) -> np.ndarray:
+def to_grey(pixels: np.ndarray, kind: str | None = None) -> np.ndarray:
     """OpenCV's older decoders have weights of their own, and the newer ones use cvtColor's."""
-    is_newer = kind in ("WEBP", "JPEG2000", "GIF")
+    is_newer = kind in (None, "WEBP", "JPEG2000", "GIF")
     weights, bits = ((3735, 19235, 9798), 15) if is_newer else ((1868, 9617, 4899), 14)
     sums = np.einsum("hwc,c", pixels, np.array(weights, np.int32))  # which widens no whole copy
     sums += 2 ** (bits - 1)

@@ -6,6 +6,8 @@ written its data set does. It also maps the file, so a damaged page ends the pro
 
 import os
 import struct
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -45,7 +47,7 @@ class Lmdb:
     def __init__(self, file: Path, name: str) -> None:
         self._file, self._name = file, name
         self._stamps = Stamps()
-        self._bookmark = (0, 0)  # a leaf's place in `_leaves`, and the index of its first record
+        self._firsts = array("q", [0])  # the index of the first record of each leaf seen so far
         with self._opened() as stream:
             self._meta = _read_meta(stream)
             self._header = _HEADER_BYTES[self._meta.version]
@@ -96,12 +98,14 @@ class Lmdb:
         """The keys and values of records index, index + step, ...: `count`, or up to the end."""
         keys: list[bytes] = []
         values: list[bytes] = []
-        leaf, first = self._bookmark if self._bookmark[1] <= index else (0, 0)
+        leaf = bisect_right(self._firsts, index) - 1
+        first = self._firsts[leaf]
         with self._opened() as stream:
             if _read_meta(stream) != self._meta:
                 raise ValueError("it was changed while a net was reading it")
             while len(keys) < count and leaf < len(self._leaves):
-                self._bookmark = (leaf, first)
+                if leaf == len(self._firsts):
+                    self._firsts.append(first)
                 page, offsets = self._page(stream, self._leaves.item(leaf), _LEAF)
                 for at in offsets[index + len(keys) * step - first :: step][: count - len(keys)]:
                     size, flags, key_size = _NODE.unpack_from(page, at)
@@ -119,6 +123,11 @@ class Lmdb:
             if leaf == len(self._leaves) and first != self._meta.entries:
                 raise ValueError("it is damaged")
         return keys, values
+
+    def pick(self, indices: list[int]) -> tuple[list[bytes], list[bytes]]:
+        """The keys and values of those records, each of which is below `count`."""
+        found = [self.scan(index, 1, 1) for index in indices]
+        return [keys[0] for keys, _ in found], [values[0] for _, values in found]
 
     @staticmethod
     def write(folder: Path, items: Items) -> None:

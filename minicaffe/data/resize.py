@@ -5,10 +5,12 @@ that were trained in PyTorch. `resize_image` is pycaffe's, from scikit-image and
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import comb, factorial
 
 import numpy as np
 
+from minicaffe.data.interpolation import filter_for
 from minicaffe.errors import DataError, format_shape
 from minicaffe.schema.limits import MAX_COUNT
 
@@ -16,22 +18,63 @@ _NO_FILTER = np.ones(1)
 _PREFILTER_REACH = 24  # The slowest prefilter, of order 5, has fallen to 2e-9 by then.
 
 
-def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """OpenCV's bilinear resize of (H, W) or (H, W, C) bytes, bit for bit: no antialiasing."""
+def resize(image: np.ndarray, height: int, width: int, mode: str = "LINEAR") -> np.ndarray:
+    """OpenCV's resize of (H, W) or (H, W, C) bytes, by LINEAR, AREA, NEAREST, CUBIC or LANCZOS4.
+
+    The bilinear one is bit for bit, and does not antialias.
+    """
     if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
         raise DataError(
             f"Expected an 8-bit image to resize, found {format_shape(image.shape)} {image.dtype}."
         )
-    if min(height, width) < 1 or height * width * image[0, 0].size > MAX_COUNT:
-        raise DataError(f"Cannot resize an image to {height}x{width}.")
     if image.shape[:2] == (height, width):
         return image
-    from minicaffe.data.kernels.resize import resize_bilinear
+    out = Canvas.of(np.atleast_3d(image)).resized(height, width, mode)
+    return out.reshape(height, width, *image.shape[2:])
 
-    out = np.empty((height, width, *image.shape[2:]), np.uint8)
-    rows = np.ascontiguousarray(image).reshape(len(image), -1)
-    resize_bilinear(rows, image[0, 0].size, out.reshape(height, -1))
-    return out
+
+def check_size(height: int, width: int, channels: int) -> None:
+    if min(height, width) < 1 or height * width * channels > MAX_COUNT:
+        raise DataError(f"Cannot resize an image to {height}x{width}.")
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """A picture that is not stored: its pixel (y, x) is image[rows[y], columns[x]].
+
+    `image` is (H, W, C). Each entry of `rows` and `columns` is the one before, or one more.
+    """
+
+    image: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray
+
+    @staticmethod
+    def of(image: np.ndarray) -> "Canvas":
+        return Canvas(image, np.arange(image.shape[0]), np.arange(image.shape[1]))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return len(self.rows), len(self.columns)
+
+    def pixels(self) -> np.ndarray:
+        return self.image.take(self.rows, axis=0).take(self.columns, axis=1)
+
+    def resized(self, height: int, width: int, mode: str) -> np.ndarray:
+        """As `resize` gives it. The image must be bytes."""
+        from minicaffe.data.kernels.resize import resize_bilinear, resize_filtered
+
+        channels, rows, columns = self.image.shape[2], self.rows, self.columns
+        check_size(height, width, channels)
+        image, out = np.ascontiguousarray(self.image), np.empty((height, width, channels), np.uint8)
+        if mode == "LINEAR" or (mode == "AREA" and (height > len(rows) or width > len(columns))):
+            lines, target = image.reshape(len(image), -1), out.reshape(height, -1)
+            resize_bilinear(lines, channels, rows, columns, mode == "AREA", target)
+        else:
+            down, across, gain, bias = filter_for(mode, self.size, (height, width))
+            taps = (down.places(rows), down.weights, across.places(columns), across.weights)
+            resize_filtered(image, *taps, gain, bias, out)
+        return out
 
 
 def resize_like_pillow(image: np.ndarray, height: int, width: int) -> np.ndarray:

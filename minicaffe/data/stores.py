@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -79,6 +80,16 @@ class LevelDb:
         if items:
             self._bookmark = (index + (len(items) - 1) * step, items[-1][0])
         return [key for key, _ in items], [value for _, value in items]
+
+    @cached_property
+    def _keys(self) -> list[bytes]:
+        return list(self._handle.iterator(include_value=False))
+
+    def pick(self, indices: list[int]) -> tuple[list[bytes], list[bytes]]:
+        """As `Lmdb.pick`."""
+        with self._explained():
+            keys = [self._keys[index] for index in indices]
+            return keys, [self._handle.get(key, verify_checksums=True) for key in keys]
 
     @staticmethod
     def write(folder: Path, items: Items) -> None:

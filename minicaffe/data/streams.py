@@ -11,6 +11,11 @@ from minicaffe.random import Random
 _BLOCK = 2**20
 
 
+def generator_at(seed: int, position: int) -> np.random.Generator:
+    """A stream for one record alone, for steps whose number of draws varies."""
+    return np.random.default_rng(np.array([seed, position], "<u8").view("<u4"))
+
+
 class Draws:
     """`width` 32-bit values for each record."""
 

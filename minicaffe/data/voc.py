@@ -1,8 +1,9 @@
-"""PASCAL VOC's classification labels."""
+"""PASCAL VOC's splits and classification labels."""
 
+import re
 from pathlib import Path
 
-from minicaffe.data.lists import numbered_lines
+from minicaffe.data.lists import IMAGE_ENDING, numbered_lines
 from minicaffe.errors import FileError, FormatError
 
 CLASSES = (
@@ -67,3 +68,20 @@ def _read_class(path: Path) -> dict[str, int]:
             )
         labels[image[0]] = int(label)
     return labels
+
+
+def read_stems(folder: Path, split: str) -> tuple[Path, list[int], list[str]]:
+    """A split's file, and the line and the name, without its ending, of each image in it."""
+    main = folder / "ImageSets" / "Main"
+    if not (path := main / f"{split}.txt").is_file():
+        splits = sorted(file.stem for file in main.glob("[!.]*.txt") if "_" not in file.stem)
+        raise FileError(f'"{main}" has no split "{split}"; it has {", ".join(splits) or "none"}.')
+    lines, stems = zip(*numbered_lines(path, "VOC split"), strict=True)
+    return path, list(lines), list(stems)
+
+
+def image_names(folder: Path, stems: list[str]) -> list[str]:
+    """Their paths from the folder. Sets in VOC's layout often hold other formats than .jpg."""
+    found = sorted(folder.glob("JPEGImages/*"), key=lambda path: (path.suffix == ".jpg", path))
+    names = {path.stem: path.name for path in found if re.fullmatch(IMAGE_ENDING, path.suffix)}
+    return [f"JPEGImages/{names.get(stem, f'{stem}.jpg')}" for stem in stems]

@@ -1,5 +1,6 @@
 """What is fuzzed. Each entry takes a scratch folder, and gives valid inputs and a reader."""
 
+import zlib
 from contextlib import suppress
 
 import numpy as np
@@ -8,12 +9,16 @@ from PIL import Image
 
 from minicaffe import schema
 from minicaffe.data import png
+from minicaffe.data.annotated import Annotated, annotated_datum
+from minicaffe.data.annotation_files import label_map_text, read_annotation, read_label_map
 from minicaffe.data.arrays import ArrayFile
+from minicaffe.data.augmentation import Augmentation
 from minicaffe.data.dataset import open_data
 from minicaffe.data.datums import Datums, encoded_datum, raw_datum
 from minicaffe.data.images import read_image
 from minicaffe.data.lists import read_file_list, read_image_list
 from minicaffe.data.needs import Needs, Target
+from minicaffe.data.resizing import Resizing
 from minicaffe.data.stores import open_store
 from minicaffe.data.windows import read_window_file
 from minicaffe.errors import MinicaffeError
@@ -21,6 +26,7 @@ from minicaffe.schema import pb
 from tests.data.image_files import COLOUR_PNGS, FILES, GAMMAS, chunk, with_chunks
 from tests.data.samples import pixels, write_records, write_windows
 from tests.schema import samples
+from tests.synthetic_boxes import xml
 
 ARRAYS = [np.arange(6, dtype="f").reshape(2, 3), np.float32(1), np.ones(2, "f")]
 
@@ -77,6 +83,47 @@ def datums(folder):
         Image.fromarray(pixels).save(folder / name)
         seeds.append(encoded_datum((folder / name).read_bytes(), 2))
     return seeds, read
+
+
+def annotated(folder):
+    own = pb.AnnotatedDataParameter()
+    own.batch_sampler.add(
+        sampler={"min_scale": 0.3}, sample_constraint={"min_object_coverage": 0.5}
+    )
+    settings = pb.TransformationParameter(
+        distort_param={"hue_prob": 1, "hue_delta": 9},
+        expand_param={"max_expand_ratio": 3},
+        emit_constraint={"emit_type": "MIN_OVERLAP"},
+    )
+    steps = Augmentation(settings, own, np.zeros(1))
+    resizing = Resizing(pb.ResizeParameter(height=4, width=5, interp_mode=[1, 2, 3, 4, 5]))
+
+    def read(path):
+        record = Annotated(data := path.read_bytes(), "the record")
+        random = np.random.default_rng(zlib.crc32(data))
+        image, boxes = steps.apply(record.image(), record.boxes, resizing, random)
+        assert image.shape[:2] == (4, 5) and np.isfinite(boxes).all()
+
+    boxes = [(2, (0.1, 0.2, 0.6, 1), True), (1, (0, 0, 1, 1), False), (2, (0, 0, 0.5, 0.5), False)]
+    pictures = map(pb.Datum.FromString, datums(folder)[0])
+    return [annotated_datum(datum, some) for datum in pictures for some in (boxes, None)], read
+
+
+def annotations(folder):
+    def read(path):
+        for kind in ("xml", "json", "txt"):
+            with suppress(MinicaffeError):
+                assert np.isfinite([box.corners for box in read_annotation(path, kind).boxes]).all()
+        assert read_label_map(path, unique=True)
+
+    texts = [
+        '<?xml version="1.0" encoding="utf-8"?>' + xml(8, 9, [("a", (1, 2, 3.5, 4), True)] * 2),
+        '{"image": {"height": 8, "width": 9},'
+        ' "annotation": [{"category_id": 3, "bbox": [1, 2, 3.5, 4], "iscrowd": 0}]}',
+        "1 0 0 4 5\r\n2 1.5 2 3 4e0\n",
+        label_map_text({"none": 0, "a": 1}),
+    ]
+    return [text.encode() for text in texts], read
 
 
 def lists(folder):
@@ -168,4 +215,4 @@ def tables(folder):
 
 
 _ALL = (prototxt, weights, state, blob, datums, lists, windows, lmdb, arrays, images, tables)
-READERS = {reader.__name__: reader for reader in _ALL}
+READERS = {reader.__name__: reader for reader in (*_ALL, annotated, annotations)}

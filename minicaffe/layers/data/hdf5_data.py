@@ -9,7 +9,7 @@ from minicaffe.data.arrays import Table
 from minicaffe.data.dataset import open_data
 from minicaffe.data.rows import Rows
 from minicaffe.data.streams import Draws
-from minicaffe.data.transform import batch_array
+from minicaffe.data.transform import CAFFE_FIELDS, CROP_FIELDS, batch_array
 from minicaffe.errors import NetError
 from minicaffe.layers.base import require
 from minicaffe.layers.data.source import Source
@@ -26,6 +26,7 @@ class HDF5Data(Source):
     applies to the first top."""
 
     param_blocks = ("hdf5_data_param", "transform_param")
+    transforms = (*CAFFE_FIELDS, *CROP_FIELDS)
     settings: pb.HDF5DataParameter
     _rows: Rows | None = None
 

@@ -7,6 +7,7 @@ from minicaffe.data.dataset import Dataset
 from minicaffe.data.image_sets import open_images
 from minicaffe.data.lists import ImageList
 from minicaffe.data.streams import Order
+from minicaffe.data.transform import CAFFE_FIELDS, CROP_FIELDS
 from minicaffe.layers.data.image_source import ImageSource, Producer
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Shape
@@ -20,6 +21,7 @@ class ImageData(ImageSource):
     """Each line has a file name and its labels. The labels are (N,), or (N, K) for K a line."""
 
     param_blocks = ("image_data_param", "transform_param")
+    transforms = (*CAFFE_FIELDS, *CROP_FIELDS, "resize_param")
     settings: pb.ImageDataParameter
     _images: ListedImages | None = None
 
@@ -37,13 +39,13 @@ class ImageData(ImageSource):
         self._images = ListedImages(listing, settings.is_color, size, settings.antialias)
         shuffle = self.draw_seed(settings.shuffle)
         skip = self.draw_seed(settings.rand_skip) % (settings.rand_skip or 1) % len(listing)
-        self.seeds = (shuffle, skip, self.draw_seed(self.transform.draws))
+        self.seeds = (shuffle, skip, self.draw_seed(self.transform.is_random))
         first = self.order().take(0, 1)[0]
         image = self._images.read(first).transpose(2, 0, 1)
         width = listing.labels.shape[1]
         if not width and tops > 1:
             logger.warning('"%s" has no labels, so they are all 0.', listing.source)
-        shape = self.transform.shape(image.shape, lambda: listing.where(first))
+        shape = self.transform.first_shape(image, lambda: listing.where(first))
         return [shape, (width,) if width > 1 else ()]
 
     def guess_shapes(self, channels: int = 0, size: Shape = (0, 0)) -> list[Shape]:

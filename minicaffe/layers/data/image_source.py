@@ -7,7 +7,8 @@ import numpy as np
 
 from minicaffe.data.batches import Batch, Share
 from minicaffe.data.prefetch import Prefetcher
-from minicaffe.layers.base import Blobs
+from minicaffe.data.transform import Transform
+from minicaffe.layers.base import Blobs, require
 from minicaffe.layers.data.source import Source
 from minicaffe.ops import Shape
 
@@ -32,9 +33,14 @@ class ImageSource(Source):
                 *(self.layer_param.name, name, self.param_blocks[0]),
             )
         self.transform = self.read_transform()
+        self.check_transform(self.transform)
         self.draw_seed(self.transform.draws)
         super().setup(bottom, top)
         self.draw_seed()  # for Caffe's reading thread
+
+    def check_transform(self, transform: Transform) -> None:
+        """Refuse what this layer cannot do, whether or not its data are there."""
+        require(len(transform.resizings) < 2, "only AnnotatedData takes more than one resize_param")
 
     def producer(self, share: Share) -> Producer:
         """What makes the batch at a position. It must not refer to the layer."""
@@ -57,8 +63,9 @@ class ImageSource(Source):
         transform = self.transform
         stated = transform.has_mean_image or len(transform.mean) > 1
         channels = channels or (len(transform.mean) if stated else 1 + 2 * (transform.color != 0))
-        if transform.crop:
-            size = (transform.crop, transform.crop)
-        elif transform.has_mean_image:
+        if transform.has_mean_image:
             size = transform.mean.shape[1:]
+        elif transform.resizings:
+            size = transform.resizings[0].size
+        size = tuple(crop or side for crop, side in zip(transform.crop_shape, size, strict=True))
         return [(channels, *size), ()] if all(size) else []

@@ -1,6 +1,7 @@
 """What every layer that serves records has in common."""
 
 import zlib
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from minicaffe.data import handover
 from minicaffe.data.dataset import Dataset
 from minicaffe.data.needs import Needs
-from minicaffe.data.transform import Transform
+from minicaffe.data.transform import CAFFE_FIELDS, Transform
 from minicaffe.errors import FileError, NetError, SolverError
 from minicaffe.layers.base import TRAIN, Blobs, OpsLayer, Reads, Role, require
 from minicaffe.ops import Shape
@@ -43,6 +44,10 @@ class Source(OpsLayer):
     backward_reads = Reads.NOTHING
     settings: _FileSettings
 
+    transforms: tuple[str, ...] = CAFFE_FIELDS
+    """The fields of `transform_param` that it applies through `read_transform`."""
+    own_transforms: tuple[str, ...] = ()
+    """Those that it handles itself, which the Transform never sees. Any others are refused."""
     shapes_are_guessed = False
     dataset: Dataset | None = None
     batch_size = 0
@@ -93,11 +98,14 @@ class Source(OpsLayer):
         """This worker's batch at `position`, an array for each top."""
         raise NotImplementedError
 
+    def cut(self, arrays: list[np.ndarray], portion: Portion) -> list[np.ndarray]:
+        """That portion of a batch."""
+        return [np.concatenate([array[: portion.records]] * portion.copies) for array in arrays]
+
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         arrays, records = self.batch(), self.batch_size
         if self.portion:
-            records, copies = self.portion
-            arrays = [np.concatenate([array[:records]] * copies) for array in arrays]
+            arrays, records = self.cut(arrays, self.portion), self.portion.records
         for blob, array in zip(top, arrays, strict=False):
             blob.bind(array)
         self.position += records * self.world
@@ -142,7 +150,16 @@ class Source(OpsLayer):
         return self.context.source.parent if self.context.source else None
 
     def read_transform(self) -> Transform:
-        settings, mean = self.layer_param.transform_param, None
+        settings, mean = deepcopy(self.layer_param.transform_param), None
+        for field, value in settings.ListFields():
+            if field.name in self.own_transforms:
+                settings.ClearField(field.name)  # type: ignore[arg-type]
+            elif field.name not in self.transforms and value != field.default_value:
+                known = ", ".join(dict.fromkeys(self.transforms + self.own_transforms))
+                raise NetError(
+                    f"{self.layer_param.type} does not apply transform_param's {field.name}; "
+                    f"remove it. It takes {known}"
+                )
         if settings.HasField("mean_file"):
             path = self.resolve_path(settings.mean_file)
             mean = read_blob(path) if path.exists() or not self.context.dry else None
