@@ -18,7 +18,7 @@ _NO_FILTER = np.ones(1)
 _PREFILTER_REACH = 24  # The slowest prefilter, of order 5, has fallen to 2e-9 by then.
 
 
-def resize(image: np.ndarray, height: int, width: int, mode: str = "LINEAR") -> np.ndarray:
+def resize(image: np.ndarray, height: int, width: int, *, mode: str = "LINEAR") -> np.ndarray:
     """OpenCV's resize of (H, W) or (H, W, C) bytes, by LINEAR, AREA, NEAREST, CUBIC or LANCZOS4.
 
     The bilinear one is bit for bit, and does not antialias.

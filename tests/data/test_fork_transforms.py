@@ -36,7 +36,7 @@ def test_a_rectangular_crop(data_sets, source, crop):
 def test_resizing_comes_before_the_crop(data_sets, source):
     sizes = "resize_mode: FIT_SMALL_SIZE height: 18 width: 18 interp_mode: CUBIC"
     found = read(build(feed(*source, f"crop_size: 16 resize_param {{ {sizes} }}"), TEST), 1)
-    expected = np.array([resize(image, 18, 22, "CUBIC") for image in pixels(7)])
+    expected = np.array([resize(image, 18, 22, mode="CUBIC") for image in pixels(7)])
     assert np.array_equal(found["data"], expected[:, 1:17, 3:19].transpose(0, 3, 1, 2))
 
 

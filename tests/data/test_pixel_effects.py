@@ -37,7 +37,7 @@ def test_resizing_is_opencvs(cv2, mode):
     for index, (height, width, rows, columns) in enumerate(sizes()):
         image = pixels(1, height, width, (3, 1, 4)[index % 3])[0]
         expected = cv2.resize(image, (columns, rows), interpolation=getattr(cv2, f"INTER_{mode}"))
-        difference = resize(image, rows, columns, mode).astype(int) - np.atleast_3d(expected)
+        difference = resize(image, rows, columns, mode=mode).astype(int) - np.atleast_3d(expected)
         assert abs(difference).max() <= (mode == "CUBIC"), (height, width, rows, columns)
         wrong, total = wrong + np.count_nonzero(difference), total + difference.size
     assert wrong < total / 1000
@@ -48,7 +48,9 @@ def test_a_canvas_resizes_as_its_pixels_do(mode):
     rows, columns = np.arange(-70, 190).clip(0, 89), np.arange(5, 200).clip(0, 60)
     canvas = Canvas(pixels(1, 90, 61)[0], rows, columns)
     for size in ((5, 7), (65, 65), (77, 50), (300, 200)):
-        assert np.array_equal(canvas.resized(*size, mode), resize(canvas.pixels(), *size, mode))
+        assert np.array_equal(
+            canvas.resized(*size, mode), resize(canvas.pixels(), *size, mode=mode)
+        )
 
 
 @pytest.mark.parametrize(

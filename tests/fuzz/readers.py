@@ -105,16 +105,16 @@ def annotated(folder):
         assert image.shape[:2] == (4, 5) and np.isfinite(boxes).all()
 
     boxes = [(2, (0.1, 0.2, 0.6, 1), True), (1, (0, 0, 1, 1), False), (2, (0, 0, 0.5, 0.5), False)]
-    pictures = map(pb.Datum.FromString, datums(folder)[0])
+    pictures = [datum for datum in map(pb.Datum.FromString, datums(folder)[0]) if datum.data]
     return [annotated_datum(datum, some) for datum in pictures for some in (boxes, None)], read
 
 
 def annotations(folder):
     def read(path):
-        for kind in ("xml", "json", "txt"):
-            with suppress(MinicaffeError):
-                assert np.isfinite([box.corners for box in read_annotation(path, kind).boxes]).all()
-        assert read_label_map(path, unique=True)
+        if kind := {b"<": "xml", b"{": "json", b"1": "txt"}.get(path.read_bytes()[:1]):
+            assert np.isfinite([box.corners for box in read_annotation(path, kind).boxes]).all()
+        else:
+            assert read_label_map(path, unique=True)
 
     texts = [
         '<?xml version="1.0" encoding="utf-8"?>' + xml(8, 9, [("a", (1, 2, 3.5, 4), True)] * 2),
