@@ -1,6 +1,6 @@
 """What the losses share: the divisor, class labels, and the report of faulty values."""
 
-from math import nan, prod
+from math import isnan, nan, prod
 
 import numpy as np
 
@@ -44,9 +44,16 @@ class Loss(OpsLayer):
     backward_reads = Reads.BOTTOM | Reads.SAVED
     role = Role.LOSS
     no_gradient_bottoms: tuple[int, ...] = (1,)
+    takes_class_weights = False
     _is_divided = True
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        settings = self.layer_param.loss_param
+        if settings.weight_by_label_freqs or settings.class_weighting:
+            require(
+                self.takes_class_weights or self.role is Role.METRIC,
+                "weight_by_label_freqs and class_weighting are for SoftmaxWithLoss; remove them",
+            )
         require(bottom[0].shape, f"bottom {describe(bottom[0])} needs an axis of samples")
         self.tally = self.ops.zeros((4,))
         self.total, self.valid, self.faults, self.share = (
@@ -165,7 +172,11 @@ class ClassLoss(Loss):
     def label_problem(self, bottom: Blobs) -> str | None:
         classes = self.scores_shape[1]
         found = first_bad_index(bottom[1], classes, self.ignore)
+        advice = ""
+        blocks = {"loss_param", "accuracy_param"}.intersection(self.param_blocks)
+        if blocks and self.scores_shape[2] > 1 and isnan(self.ignore):
+            advice = f"; if it marks unlabelled pixels, make it the {min(blocks)}.ignore_label"
         return found and (
             f"label {found} is not a class index: scores {describe(bottom[0])} have {classes} "
-            f"classes, so labels must be whole numbers in 0..{classes - 1}"
+            f"classes, so labels must be whole numbers in 0..{classes - 1}{advice}"
         )

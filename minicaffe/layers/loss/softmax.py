@@ -1,5 +1,7 @@
 """The losses on class probabilities: SoftmaxWithLoss, InfogainLoss, MultinomialLogisticLoss."""
 
+import logging
+
 import numpy as np
 
 from minicaffe.blob import Blob
@@ -11,6 +13,8 @@ from minicaffe.layers.registry import register_layer
 from minicaffe.ops import Array
 from minicaffe.ops.formula import Term, Terms, exp, log, maximum, not_finite, where
 from minicaffe.schema import pb, read_blob
+
+logger = logging.getLogger(__name__)
 
 # Caffe raises probabilities to a floor before taking logarithms, which caps each cost.
 SOFTMAX_FLOOR = float(np.finfo(np.float32).tiny)
@@ -32,6 +36,11 @@ def _log_cost(
     return cost, where(ignored, 0, 1), faults
 
 
+def _weighted_cost(factor: Term, *operands: Term) -> Terms:
+    cost, valid, faults = _log_cost(*operands)
+    return factor * cost, valid, faults
+
+
 def _kept_exponentials(x: Term, label: Term, index: Term, peak: Term) -> Terms:
     value, own = _exponentials(x, label, index, peak)
     return value, value, own
@@ -44,15 +53,22 @@ def _softmax_gradient(
     return where(label == ignore, 0, error * (weight * share))
 
 
+def _weighted_gradient(factor: Term, *operands: Term) -> Term:
+    return factor * _softmax_gradient(*operands)
+
+
 @register_layer("SoftmaxWithLoss")
 class SoftmaxWithLoss(ClassLoss):
     """−Σ log p[label] / Z, where p is the softmax along `axis` (1).
 
     Z follows `loss_param.normalization`, and is by default the number of labels that are not
-    `ignore_label`. A second top receives p.
+    `ignore_label`. A second top receives p. With `weight_by_label_freqs`, each term is multiplied
+    by `class_weighting[label]`, and Z stays as it is.
     """
 
     top_count = (1, 2)
+    takes_class_weights = True
+    is_weighted = False
     param_blocks: tuple[str, ...] = ("softmax_param", "loss_param")
     settings: pb.SoftmaxParameter | pb.InfogainLossParameter
 
@@ -60,6 +76,15 @@ class SoftmaxWithLoss(ClassLoss):
         self.ignore = ignored_label(self.layer_param.loss_param)
         self.backward_reads = Reads.BOTTOM | Reads.TOP if len(top) > 1 else Reads.BOTTOM
         self.exponentials = self.scratch_blob()
+        kind, settings = self.layer_param.softmax_param.normalize_type, self.layer_param.loss_param
+        require(kind == "Softmax", f'normalize_type "{kind}" is not supported; only "Softmax" is')
+        self.is_weighted = self.takes_class_weights and settings.weight_by_label_freqs
+        if self.takes_class_weights and settings.class_weighting and not self.is_weighted:
+            logger.warning(
+                'Layer "%s": class_weighting is ignored without weight_by_label_freqs: true, as in '
+                "SegNet.",
+                self.layer_param.name,
+            )
 
     def split(self, scores: Blob) -> tuple[int, int, int]:
         return scores.around(self.settings.axis)
@@ -71,6 +96,20 @@ class SoftmaxWithLoss(ClassLoss):
         self.exponentials.reshape(*self.scores_shape)
         for blob in top[1:]:
             blob.reshape(*bottom[0].shape)
+        if self.is_weighted:
+            self.class_weights = self.ops.asarray(self._read_weights(bottom[0])).reshape(1, -1, 1)
+            self.factors = self.ops.zeros(self.labels_shape)
+
+    def _read_weights(self, scores: Blob) -> np.ndarray:
+        weights = np.array(self.layer_param.loss_param.class_weighting)
+        require(
+            len(weights) == self.scores_shape[1],
+            f"scores {describe(scores)} have {self.scores_shape[1]} classes, and there are "
+            f"{len(weights)} class_weighting values; give one for each class",
+        )
+        is_usable = np.isfinite(weights) & (weights >= 0)
+        require(is_usable.all(), "every class_weighting must be finite, and 0 or more")
+        return weights
 
     def measure(self, bottom: Blobs, top: Blobs) -> None:
         softmax, (x, labels, index) = self.softmax, self.operands(bottom)
@@ -83,12 +122,21 @@ class SoftmaxWithLoss(ClassLoss):
             formula, kept = _kept_exponentials, (self.exponentials.value,)
         self.ops.map(formula, x, labels, index, softmax.peak, out=kept, sums=(total, own))
         operands = (own, total, SOFTMAX_FLOOR, labels, self.classes, self.ignore)
-        self.ops.map(_log_cost, *operands, sums=(self.total, self.valid, self.faults))
+        sums = (self.total, self.valid, self.faults)
+        if self.is_weighted:
+            factors = self.factors
+            self.ops.gather(self.class_weights, labels.reshape(1, -1), factors.reshape(1, -1, 1))
+            self.ops.map(_weighted_cost, factors, *operands, sums=sums)
+        else:
+            self.ops.map(_log_cost, *operands, sums=sums)
 
     def gradient(self, bottom: Blobs, weight: Array, dx: Array) -> None:
         _, labels, index = self.operands(bottom)
         operands = (self.exponentials.value, labels, index, self.softmax.total, self.ignore)
-        self.ops.map(_softmax_gradient, *operands, weight, self.share, out=dx)
+        if self.is_weighted:
+            self.ops.map(_weighted_gradient, self.factors, *operands, weight, self.share, out=dx)
+        else:
+            self.ops.map(_softmax_gradient, *operands, weight, self.share, out=dx)
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         if propagate_down[0]:
@@ -122,6 +170,7 @@ class InfogainLoss(SoftmaxWithLoss):
 
     bottom_count = (2, 3)
     no_gradient_bottoms = (1, 2)
+    takes_class_weights = False
     param_blocks = ("infogain_loss_param", "loss_param")
     settings: pb.InfogainLossParameter
 

@@ -21,7 +21,8 @@ def choose_form(layer_param: pb.LayerParameter, context: Context) -> Layer:
     return (Unpool if len(layer_param.bottom) > 1 else Enlarge)(layer_param, context)
 
 
-def _pair(settings: pb.UpsampleParameter, stem: str) -> Shape | None:
+def read_pair(settings: pb.UpsampleParameter | pb.UnpoolingParameter, stem: str) -> Shape | None:
+    """The fields `stem`_h and `stem`_w, if they are given."""
     names = (f"{stem}_h", f"{stem}_w")
     if not any(map(settings.HasField, names)):
         return None
@@ -33,7 +34,7 @@ def _pair(settings: pb.UpsampleParameter, stem: str) -> Shape | None:
 def _scales(settings: pb.UpsampleParameter, default: int) -> Shape:
     scale = settings.scale if settings.HasField("scale") else default
     require(scale, "scale must be at least 1, and is 0")
-    return _pair(settings, "scale") or (scale, scale)
+    return read_pair(settings, "scale") or (scale, scale)
 
 
 class Enlarge(OpsLayer):
@@ -95,13 +96,20 @@ class Unpool(OpsLayer):
     backward_reads = Reads.BOTTOM
     no_gradient_bottoms = (1,)
     param_blocks = ("upsample_param",)
-    settings: pb.UpsampleParameter
+    size: Shape | None
+    scales: Shape = (2, 2)
+    trim: Shape = (0, 0)
+    size_fields = "upsample_h and upsample_w"
+    odd_side_fields = "pad_out_h or pad_out_w"
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
-        settings = self.settings
-        self.size, self.scales = _pair(settings, "upsample"), _scales(settings, default=2)
-        self.trim = (int(settings.pad_out_h), int(settings.pad_out_w))
+        self.read_size()
         self.writers, self.winners = self.scratch_blob(), self.scratch_blob()
+
+    def read_size(self) -> None:
+        settings = self.layer_param.upsample_param
+        self.size, self.scales = read_pair(settings, "upsample"), _scales(settings, default=2)
+        self.trim = (int(settings.pad_out_h), int(settings.pad_out_w))
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         values, indices = bottom
@@ -110,7 +118,7 @@ class Unpool(OpsLayer):
         require(
             indices.shape == shape,
             f"values {describe(values)} and indices {describe(indices)} differ in shape; for a "
-            "side of odd length, set pad_out_h or pad_out_w in the Upsample layer before",
+            f"side of odd length, set {self.odd_side_fields} in the {self.type} layer before",
         )
         sides = zip(shape[2:], self.scales, self.trim, strict=True)
         size = self.size or tuple(n * scale - trim for n, scale, trim in sides)
@@ -132,7 +140,7 @@ class Unpool(OpsLayer):
             lambda: DataError(
                 f'"{bottom[1].name}" must hold whole numbers from 0 to {prod(size) - 1}, positions '
                 f"in a plane of {format_shape(size)}, and does not; make the top as large as the "
-                "Pooling layer's bottom with upsample_h and upsample_w"
+                f"Pooling layer's bottom with {self.size_fields}"
             ),
         )
         ops.fill(y)
