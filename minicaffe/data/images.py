@@ -2,6 +2,8 @@
 
 import io
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -35,10 +37,17 @@ def decode_image(
 
     `color=None` keeps the image as it is stored: 1 channel, 3, or 4 with alpha, and not turned.
     """
+    with decoding(name):
+        return _decoded(data, color)
+
+
+@contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """Turn a decoder's failure into an error that names the image."""
     from PIL import Image
 
     try:
-        return _decoded(data, color)
+        yield
     except Image.DecompressionBombError as error:
         raise LimitError(f"Cannot decode {name}: {error}") from error
     except Image.UnidentifiedImageError as error:
@@ -64,7 +73,7 @@ def _decoded(data: bytes | memoryview, color: bool | None) -> np.ndarray:
     pixels = pixels[..., :3]
     if not color and pixels.shape[2] > 1:
         pixels = (png.grey(pixels, chunks) if kind == "PNG" else _grey(pixels, kind))[..., None]
-    pixels = _upright(pixels, chunks.get(b"eXIf") or image.info.get("exif"))
+    pixels = upright(pixels, chunks.get(b"eXIf") or image.info.get("exif"))
     return pixels.repeat(3, axis=2) if color and pixels.shape[2] == 1 else pixels.copy()
 
 
@@ -78,7 +87,7 @@ def _grey(pixels: np.ndarray, kind: str) -> np.ndarray:
     return sums.astype(np.uint8)
 
 
-def _upright(pixels: np.ndarray, exif: bytes | memoryview | None) -> np.ndarray:
+def upright(pixels: np.ndarray, exif: bytes | memoryview | None) -> np.ndarray:
     """Only EXIF counts. Pillow's own `getexif` would add what the XMP data says."""
     from PIL import Image
 
