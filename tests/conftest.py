@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.stand_in import stand_in  # noqa: F401
+
 
 def outside(variable):
     if not os.environ.get(variable):

@@ -23,13 +23,13 @@ def xml(height, width, objects):
     return "\n".join([*lines, "</annotation>\n"])
 
 
-def draw(size, random):
+def draw(size, random, classes=3):
     """A square picture of one to three shapes that do not touch, and those as `xml` takes them."""
     ground = random.integers(256, size=3)
     picture = Image.new("RGB", (size, size), tuple(ground.tolist()))
     pen, objects, wanted = ImageDraw.Draw(picture), [], random.integers(1, 4)
     for _ in range(50):
-        name = CLASSES[random.integers(3)]
+        name = CLASSES[random.integers(classes)]
         width = random.uniform(0.22, 0.45) * size
         height = width if name == "disc" else width * random.uniform(0.75, 1.33)
         x1, y1 = (int(random.integers(size - int(side) + 1)) for side in (width, height))
@@ -51,13 +51,13 @@ def draw(size, random):
     return Image.fromarray(noisy.clip(0, 255).astype(np.uint8)), objects
 
 
-def write(folder: Path, count: int, size: int, seed: int) -> Path:
+def write(folder: Path, count: int, size: int, seed: int, classes: int = 3) -> Path:
     """Fill a new or empty folder with the split "all" and labelmap.prototxt. Returns its LMDB."""
     random, stems = np.random.default_rng(seed), [f"{index:06}" for index in range(count)]
     for name in ("JPEGImages", "Annotations", "ImageSets/Main"):
         (folder / name).mkdir(parents=True)
     for stem in stems:
-        picture, objects = draw(size, random)
+        picture, objects = draw(size, random, classes)
         picture.save(folder / "JPEGImages" / f"{stem}.jpg", quality=95)
         (folder / "Annotations" / f"{stem}.xml").write_text(xml(size, size, objects))
     (folder / "ImageSets/Main/all.txt").write_text("".join(f"{stem}\n" for stem in stems))

@@ -11,11 +11,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-import h5py
-import lmdb
 import numpy as np
 import pytest
-from PIL import Image
 
 import minicaffe
 from minicaffe.compare.jobs import make_job, read_model
@@ -24,11 +21,11 @@ from minicaffe.compare.runners import CaffeError, MinicaffeRunner, run_caffe
 from minicaffe.errors import FormatError, MinicaffeError, UnsupportedError
 from minicaffe.layers.base import Context
 from minicaffe.random import Random
-from minicaffe.schema import array_to_blob, is_solver, pb, read_net, read_solver, to_text
+from minicaffe.schema import is_solver, pb, read_net, read_solver, to_text
 
 CORPUS = Path(os.environ.get("MINICAFFE_TEST_DATA", "unset"), "corpus").absolute()
 FULL = bool(os.environ.get("MINICAFFE_TEST_FULL"))
-FORK_TRAINING = "AnnotatedData MultiBoxLoss DenseImageData ImageLabelmapData VideoData CenterLoss"
+FORK_TRAINING = ("AnnotatedData", "DenseImageData", "ImageLabelmapData", "CenterLoss")
 
 
 def manifest():
@@ -51,7 +48,7 @@ def each(*kinds, loads=None):
 
 def small_inputs(path):
     """One sample, of the smallest size tried that the net takes."""
-    net = minicaffe.Net(path, context=Context(dry=True))
+    net = minicaffe.Net(path, context=Context(dry=True), dialect="bvlc")
     own = {name: (1, *net.blobs[name].shape[1:]) for name in net.inputs}
     image = next(iter(own))
     for side in () if FULL else (64, 96, 128):
@@ -118,74 +115,21 @@ def image_shape(path):
         "mnist": (1, 28, 28),
         "lenet_train": (1, 28, 28),
         "cifar10": (3, 32, 32),
+        "SegNet": (3, 72, 96),
+        "hed": (3, 48, 64),
+        "face_example": (3, 112, 96),
         "VDSR": (1, 41, 41),
         "hdf5_classification": (4,),
     }
     return next((shape for key, shape in known.items() if key in path), (3, 256, 256))
 
 
-@pytest.fixture(scope="module")
-def stand_in(tmp_path_factory):
-    """A function that points a net's data layers at synthetic files, with batches of 2."""
-    folders = {}
-
-    def edit(net, shape):
-        if shape not in folders:
-            folders[shape] = write_data(tmp_path_factory.mktemp("data"), shape)
-        for layer in net.layer:
-            if layer.transform_param.mean_file:
-                layer.transform_param.mean_file = str(folders[shape] / "mean")
-            if layer.type in DATA_BLOCKS:
-                block = getattr(layer, DATA_BLOCKS[layer.type])
-                block.source, block.batch_size = str(folders[shape] / layer.type), 2
-            if layer.type == "Data":
-                layer.data_param.backend = layer.data_param.LMDB
-            if layer.python_param.module == "voc_layers":
-                layer.type = "Input"
-                layer.ClearField("python_param")
-                for channels in (3, 1):
-                    layer.input_param.shape.add(dim=(1, channels, 32, 32))
-
-    return edit
-
-
-DATA_BLOCKS = {
-    "Data": "data_param",
-    "HDF5Data": "hdf5_data_param",
-    "ImageData": "image_data_param",
-    "WindowData": "window_data_param",
-}
-
-
-def write_data(folder, shape):
-    pixels = np.random.RandomState(0).randint(0, 256, (4, *shape), np.uint8)
-    with h5py.File(folder / "rows.h5", "w") as file:
-        file["data"] = pixels / 255
-        file["label"] = pixels[::-1] / 255 if shape[1:] else [0, 1, 1, 0]
-    (folder / "HDF5Data").write_text(f"{folder / 'rows.h5'}\n")
-    if len(shape) < 3:
-        return folder
-    (folder / "mean").write_bytes(array_to_blob(np.full((1, *shape), 128.0)).SerializeToString())
-    with lmdb.open(str(folder / "Data"), **LMDB) as database, database.begin(write=True) as records:
-        for index, image in enumerate(pixels):
-            sizes = dict(zip(("channels", "height", "width"), shape, strict=True))
-            datum = pb.Datum(**sizes, data=image.tobytes(), label=index % 2)
-            records.put(b"%d" % index, datum.SerializeToString())
-    Image.fromarray(pixels[0, 0]).convert("RGB").save(image := folder / "image.png")
-    (folder / "ImageData").write_text(f"{image} 1\n")
-    windows = "1 0.9 2 3 20 25\n0 0.1 5 1 25 20"
-    (folder / "WindowData").write_text(f"# 0\n{image}\n3\n{shape[1]}\n{shape[2]}\n2\n{windows}\n")
-    return folder
-
-
-LMDB = {"lib_version": 0} if int(lmdb.__version__.split(".")[0]) >= 3 else {}
-
-
 def training(row):
     """The row's solver and its net's file. A net without a solver gets a plain one."""
     if not is_solver(row["file"]):
         solver = pb.SolverParameter(net=str(row["file"]), base_lr=1e-3, lr_policy="fixed")
-        if "autoencoder" not in row["path"]:  # whose test nets need the stages its solvers give
+        # The autoencoder's test nets need the stages that its solvers give, and SSD's are apart.
+        if "autoencoder" not in row["path"] and "AnnotatedData" not in row["file"].read_text():
             solver.test_iter.append(1)
             solver.test_interval = 1
         return solver, row["file"]
@@ -196,6 +140,9 @@ def training(row):
             [path, *_] = [*row["file"].parent.rglob(name), *row["folder"].rglob(name)]
             setattr(solver, field, str(path))
     solver.test_net[:] = [str(row["file"].parent / Path(name).name) for name in solver.test_net]
+    if not all(map(os.path.exists, solver.test_net)):
+        solver.ClearField("test_net")
+        solver.ClearField("test_iter")
     return solver, Path(solver.net or solver.train_net or row["file"])
 
 
@@ -203,14 +150,11 @@ def training(row):
 def test_training_file_builds_or_is_refused_by_name(row, stand_in):
     settings, net_file = training(row)
     text = net_file.read_text()
-    edit = partial(stand_in, shape=image_shape(row["path"]))
+    edit = partial(stand_in, shape=image_shape(str(row["file"])))
     build = partial(minicaffe.get_solver, settings, edit=edit, context=Context(stream=Random(1)))
-    if forks := [name for name in FORK_TRAINING.split() if f'"{name}"' in text]:
-        with pytest.raises(UnsupportedError) as refusal:
+    if '"VideoData"' in text:
+        with pytest.raises(UnsupportedError, match=r'(?s)"VideoData".*--data.*--plugin'):
             build()
-        assert all(
-            f'"{name}" belongs to the training pipeline' in str(refusal.value) for name in forks
-        )
     elif "roi_data_layer" in text:
         with pytest.raises(MinicaffeError, match="roi_data_layer"):
             build()
@@ -220,6 +164,10 @@ def test_training_file_builds_or_is_refused_by_name(row, stand_in):
             for path in row["weights"]:
                 net.copy_from(path)
             assert all(np.isfinite(values).all() for values in net.forward().values())
+        if any(kind in text for kind in FORK_TRAINING):
+            solver.net.backward()
+            diffs = [each.blob.diff for each in solver.net.learnables]
+            assert all(np.isfinite(diff).all() for diff in diffs) and any(map(np.any, diffs))
 
 
 STEPS = {

@@ -41,7 +41,7 @@ class Subject:
     weights: list[str]
 
 
-@default_dialect("bvlc")  # that of the Caffe to compare with, unless the user names another
+@default_dialect("bvlc", unless_set=True)  # that of the Caffe to compare with
 def read_model(source: NetSource, weights: Sequence[files.PathLike] = ()) -> Subject:
     """Read a net's file or text, or a solver's file.
 

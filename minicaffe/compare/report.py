@@ -41,7 +41,7 @@ class Report:
         return max(self.rows, key=lambda row: row.relative)
 
 
-@default_dialect("bvlc")
+@default_dialect("bvlc", unless_set=True)
 def compare(job: Job, recording: Recording, tolerance: float = TOLERANCE) -> Report:
     """Run a job as users run a net, fused, and measure it against what Caffe recorded."""
     plain: Job = {**job, "trace": {}, "kinks": []}

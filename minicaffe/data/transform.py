@@ -22,9 +22,9 @@ from minicaffe.schema import pb
 from minicaffe.schema.limits import MAX_COUNT
 from minicaffe.system import aligned_zeros
 
-CAFFE_FIELDS = (
-    *("scale", "mirror", "crop_size", "mean_file", "mean_value", "force_color", "force_gray"),
-)
+PIXEL_FIELDS = ("scale", "mean_file", "mean_value", "force_color", "force_gray")
+"""Those that leave each pixel in its place."""
+CAFFE_FIELDS = (*PIXEL_FIELDS, "mirror", "crop_size")
 CROP_FIELDS = ("crop_h", "crop_w", "crop_height", "crop_width")
 
 
@@ -45,7 +45,7 @@ class Transform:
         if not all(map(isfinite, [settings.scale, *settings.mean_value])):
             raise NetError("its scale and mean_value must be finite")
         self.crop: int = settings.crop_size
-        self.crop_shape = _crop_shape(settings)
+        self.crop_shape = crop_shape(settings)
         """The crop's height and width, in whichever spelling. An axis with 0 is not cropped."""
         self.resizings = [Resizing(each) for each in settings.resize_param]
         for each in settings.resize_param:
@@ -141,7 +141,7 @@ class Transform:
         return window[:, ::-1].ravel(), self.mirror and bool(draws[0] % 2)
 
 
-def _crop_shape(settings: pb.TransformationParameter) -> tuple[int, int]:
+def crop_shape(settings: pb.TransformationParameter) -> tuple[int, int]:
     """crop_height and crop_width each override crop_size. crop_h and crop_w come as a pair."""
     size, pair = settings.crop_size, (settings.crop_h, settings.crop_w)
     shape = (settings.crop_height or size, settings.crop_width or size)

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from minicaffe import files
+from minicaffe.data.transform import crop_shape
 from minicaffe.net.roles import takes_samples
-from minicaffe.schema import pb
+from minicaffe.schema import pb, to_text
 
 PREPROCESSING, CLASS_NAMES = "preprocessing", "class_names"
 
@@ -15,10 +16,11 @@ class Steps(TypedDict, total=False):
     """What is done to an input, in this order."""
 
     resize: list[int]
+    resize_param: str
     antialias: bool
     mean: list[float]
     mean_file: str
-    crop: int
+    crop: int | list[int]
     scale: float
 
 
@@ -36,14 +38,16 @@ def _steps(spec: pb.LayerParameter, folder: Path | None) -> Steps:
     listed, transform, steps = spec.image_data_param, spec.transform_param, Steps()
     if listed.new_height:
         steps["resize"] = [listed.new_height, listed.new_width]
+    for resizing in transform.resize_param[:1]:
+        steps["resize_param"] = " ".join(to_text(resizing).split())
     if listed.antialias:
         steps["antialias"] = True
     if transform.mean_value:
         steps["mean"] = [float(f"{value:.7g}") for value in transform.mean_value]
     if transform.mean_file:
         steps["mean_file"] = str(files.resolve(transform.mean_file, folder))
-    if transform.crop_size:
-        steps["crop"] = transform.crop_size
+    if any(crop := crop_shape(transform)):
+        steps["crop"] = crop[0] if crop[0] == crop[1] else list(crop)
     if transform.scale != 1:
         steps["scale"] = float(f"{transform.scale:.7g}")
     return steps

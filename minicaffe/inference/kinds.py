@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+import numpy as np
+
 from minicaffe.errors import NetError, format_shape
 from minicaffe.net.roles import LINKS, is_multi_label_loss
 from minicaffe.ops import Shape
@@ -11,7 +13,8 @@ from minicaffe.schema import pb
 Kind = Literal["classes", "labels", "values", "boxes", "mask", "image"]
 
 _CLASSIFYING = {"Softmax", "SoftmaxWithLoss", "HingeLoss", "Accuracy"}
-_REGRESSING = {"EuclideanLoss", "SmoothL1Loss"}
+_REGRESSING = {"EuclideanLoss", "SmoothL1Loss", "L1Loss"}
+_DETECTING = {"DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput"}
 
 
 def only_output(part: pb.NetParameter) -> str:
@@ -21,7 +24,7 @@ def only_output(part: pb.NetParameter) -> str:
         for name in spec.bottom:
             unread.pop(name, None)
         unread.update(dict.fromkeys(spec.top if spec.bottom else (), spec.type))
-    for kinds in (set(unread.values()), {"DetectionOutput"}, {"Softmax"}):
+    for kinds in (set(unread.values()), _DETECTING, {"Softmax"}):
         if len(chosen := [name for name, kind in unread.items() if kind in kinds]) == 1:
             return chosen[0]
     raise NetError(f"the net's outputs are {list(unread)}; choose a blob with --blob")
@@ -37,6 +40,29 @@ class Output:
     readers: list[pb.LayerParameter]
 
     @property
+    def detects(self) -> bool:
+        return self.writer.type in _DETECTING
+
+    @property
+    def box_classes(self) -> int:
+        """How many classes a detector's rows count, the background included."""
+        spec = self.writer
+        if spec.type == "DetectionOutput":
+            return spec.detection_output_param.num_classes or 20  # the YOLO port's default
+        is_v2 = spec.type == "YoloDetectionOutput"
+        settings = spec.yolo_detection_output_param if is_v2 else spec.yolov3_detection_output_param
+        return settings.num_classes + 1
+
+    def box_rows(self, blob: np.ndarray) -> np.ndarray:
+        """Rows of image, class, score and corners. TextBoxes++ adds an outline, and the port of
+        YOLOv2 gives centres and sizes."""
+        rows = blob[0, 0, :, :7]
+        if self.writer.dialect != "yolo":
+            return rows
+        start, centre, size = np.hsplit(rows, [3, 5])
+        return np.hstack([start, centre - size / 2, centre + size / 2])
+
+    @property
     def link(self) -> str | None:
         """The function that its loss applies to make probabilities: "Softmax" or "Sigmoid"."""
         return next((LINKS[spec.type] for spec in self.readers if spec.type in LINKS), None)
@@ -46,7 +72,7 @@ class Output:
         """The score above which a class is present."""
         if self.writer.HasField("threshold_param") and self.writer.type == "InnerProduct":
             return self.writer.threshold_param.threshold
-        probable = self.link or self.writer.type in ("Sigmoid", "Softmax", "DetectionOutput")
+        probable = self.link or self.detects or self.writer.type in ("Sigmoid", "Softmax")
         return 0.5 if probable else 0.0
 
     @property
@@ -58,7 +84,7 @@ class Output:
 
         `named` says that the classes have names.
         """
-        if self.writer.type == "DetectionOutput":
+        if self.detects:
             return "boxes"
         types = {self.writer.type, *(spec.type for spec in self.readers)}
         classifies, regresses = types & _CLASSIFYING, types & _REGRESSING
@@ -95,7 +121,7 @@ class Output:
         """Refuse a kind that the blob cannot hold."""
         if kind not in get_args(Kind):
             raise NetError(f"kind must be one of {', '.join(get_args(Kind))}, not {kind!r}")
-        is_map, detects = len(self.shape) == 4, self.writer.type == "DetectionOutput"
+        is_map, detects = len(self.shape) == 4, self.detects
         fits, needed = {
             "boxes": (detects, "the top of a DetectionOutput layer"),
             "mask": (is_map and not detects, "a map of N x classes x H x W"),

@@ -130,16 +130,15 @@ def predict(
 
 def _names(read: Output, labels: Labels, own: list[str]) -> list[str]:
     """The user's, which must fit the blob, or else the net's own if they do."""
-    boxes = read.writer.type == "DetectionOutput"
-    if boxes:
-        count = read.writer.detection_output_param.num_classes
+    if read.detects:
+        count = read.box_classes
     elif read.writer.type == "ArgMax":  # whose values are the classes, however many there are
         background = ["background"] if labels == "voc" else []
         return [] if read.is_row else background + read_names(labels or own)
     else:
         count = prod(read.shape[1:]) if read.is_row else max(read.shape[1], 2)
     if labels:
-        return names_for(labels, count, background=boxes)
+        return names_for(labels, count, background=read.detects and read.writer.dialect != "yolo")
     return own if len(own) == count else []
 
 

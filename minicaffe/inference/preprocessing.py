@@ -72,7 +72,7 @@ class Preprocessor:
         self.antialias = options.antialias or source.image_data_param.antialias
         self._resize = resize_like_pillow if self.antialias else resize
         self.rgb = options.channels == "rgb"
-        self._crop: Shape = (transform.crop,) * 2 if transform.crop else ()
+        self._crop: Shape = transform.crop_shape if all(transform.crop_shape) else ()
 
         listed = source.image_data_param
         mean_size = self.mean.shape[1:] if self.mean[0].size > 1 else ()
@@ -88,10 +88,14 @@ class Preprocessor:
             self.resized = _sides(options.resize, "resize")
         elif options.size is None and stored and all(np.greater_equal(stored, self.size)):
             self.resized = stored  # as in training, which cropped from images of this size
+        is_own = options.size is None and options.resize is None and transform.resizings
+        self._fitting = transform if is_own else None
 
     def image(self, pixels: np.ndarray) -> np.ndarray:
         """(1, C, H, W) from what `read_image` gives."""
-        if self.resized:
+        if self._fitting:
+            pixels = self._fitting.resized(pixels.transpose(2, 0, 1), 0, 0, str).transpose(1, 2, 0)
+        elif self.resized:
             pixels = self._resize(pixels, *self.resized)
         if self.rgb:
             pixels = pixels[..., ::-1]

@@ -78,7 +78,7 @@ class Reader:
     def read(self, batch: list[Sample], blob: np.ndarray) -> Readings:
         for index, sample in enumerate(batch):
             if self._kind == "boxes":
-                rows = blob[0, 0, :, :7]  # sample, class, score and corners, less any outline
+                rows = self._output.box_rows(blob)
                 boxes = self._boxes(rows[rows[:, 0] == index], sample.size)
                 yield Prediction(sample.name, boxes, "boxes"), None
             else:

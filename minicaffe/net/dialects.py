@@ -7,6 +7,7 @@ that the user gave, what else the net holds, and the weights. The answer goes in
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 
 from minicaffe.errors import MinicaffeError, NetError, suggest
 from minicaffe.layers.detection.prior_box import box_sizes
@@ -52,12 +53,13 @@ def _check(dialect: str, known: Sequence[str], subject: str = "") -> None:
 
 
 @contextmanager
-def default_dialect(dialect: str | None) -> Iterator[None]:
-    """Read every net in a dialect meanwhile, unless it is given another, or an outer call has
-    chosen one."""
+def default_dialect(dialect: str | None, unless_set: bool = False) -> Iterator[None]:
+    """Meanwhile, read in a dialect every net that is not given another."""
     global _default
     _check(dialect or "", DIALECTS)
-    before, _default = _default, _default or dialect or ""
+    before = _default
+    if dialect and not (unless_set and before):
+        _default = dialect
     try:
         yield
     finally:
@@ -69,6 +71,7 @@ def settle(definition: pb.NetParameter, dialect: str | None = None) -> None:
     _check(dialect := dialect or definition.dialect or _default, DIALECTS)
     layers = list(definition.layer)
     signs = _signs(layers)
+    _share_void_label(layers)
     for spec in layers:
         readings = READINGS.get(spec.type, ())
         _check(spec.dialect, readings, f'layer "{spec.name}" ({spec.type}): ')
@@ -97,6 +100,16 @@ def _signs(layers: list[pb.LayerParameter]) -> list[str]:
     if any(s.HasField("normalize_param") or s.inner_product_param.normalize for s in layers):
         signs.insert(0, "face")
     return [*(sign for sign in signs if sign != "fcn"), "bvlc"] if has_crop_param else signs
+
+
+def _share_void_label(layers: list[pb.LayerParameter]) -> None:
+    """SegNet's Accuracy never checks its labels, so its nets tell only the loss which is void."""
+    if any(spec.type == "DenseImageData" for spec in layers):
+        losses = [spec for spec in layers if spec.loss_param.HasField("ignore_label")]
+        for spec, loss in product(layers, losses):
+            is_open = spec.type == "Accuracy" and not spec.accuracy_param.HasField("ignore_label")
+            if is_open and spec.bottom[1:] == loss.bottom[1:]:
+                spec.accuracy_param.ignore_label = loss.loss_param.ignore_label
 
 
 def _by_fields(spec: pb.LayerParameter) -> str | None:

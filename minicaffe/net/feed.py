@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -16,8 +17,12 @@ from minicaffe.data.dataset import Data, Dataset, open_data
 from minicaffe.data.forms import array_names, parts_of
 from minicaffe.data.lists import ImageList
 from minicaffe.data.needs import Target
+from minicaffe.data.stores import backend_of
+from minicaffe.data.transform import CROP_FIELDS, PIXEL_FIELDS
 from minicaffe.errors import DataError, MinicaffeError, NetError, format_shape
 from minicaffe.layers.base import TEST, TRAIN, OpsLayer, Role
+from minicaffe.layers.data.data import Data as DatabaseSource
+from minicaffe.layers.data.pair_source import PairSource
 from minicaffe.layers.registry import role_of, type_problem
 from minicaffe.net.class_count import check_class_count
 from minicaffe.net.definition import in_state, state_hint
@@ -28,8 +33,6 @@ from minicaffe.ops import Shape
 from minicaffe.schema import pb, to_text
 
 logger = logging.getLogger(__name__)
-
-_IN_PLACE = ("scale", "mean_file", "mean_value", "force_color", "force_gray")
 
 
 def open_for(definition: pb.NetParameter, data: Data) -> Dataset:
@@ -60,11 +63,32 @@ def feed_from(
     state.CopyFrom(definition.state)
     had_state, definition.state.phase = definition.HasField("state"), phase
     try:
-        _feed(definition, data, source)
+        if not _change_source(definition, data):
+            _feed(definition, data, source)
     finally:
         definition.state.CopyFrom(state)
         if not had_state:
             definition.ClearField("state")
+
+
+def _change_source(definition: pb.NetParameter, data: Data) -> bool:
+    """Keep a layer that can read the data as it is: a database, or a list of label maps."""
+    if not isinstance(data, str | os.PathLike):
+        return False
+    spec, *others = _layers_to_feed(definition, data)
+    layer, path, phase = blank_layer(spec), Path(data), definition.state.phase
+    is_list = path.is_file() and array_names(os.fspath(path)) is None
+    is_database = isinstance(layer, DatabaseSource) and path.is_dir() and backend_of(path)
+    if others or not (is_database or (isinstance(layer, PairSource) and is_list)):
+        return False
+    assert isinstance(layer, OpsLayer)
+    fed, index = deepcopy(spec), list(definition.layer).index(spec)
+    getattr(fed, layer.param_blocks[0]).source = os.fspath(path.absolute())
+    _confine(fed, phase)
+    if not _confine(spec, TEST if phase == TRAIN else TRAIN):
+        del definition.layer[index]
+    definition.layer.insert(index, fed)
+    return True
 
 
 def _feed(definition: pb.NetParameter, data: Data, source: Path | None) -> None:
@@ -229,7 +253,7 @@ def _transform(old: pb.LayerParameter, dataset: Dataset) -> pb.TransformationPar
     labels = [] if isinstance(dataset.records, ImageList) else dataset.records.shapes[1:]
     is_plain = old.type in ("Data", "ImageData", "WindowData", "HDF5Data", "MemoryData", "Input")
     if not is_plain:
-        stays = _IN_PLACE + ("mirror", "crop_size") * all(prod(shape) == 1 for shape in labels)
+        stays = PIXEL_FIELDS + ("mirror", "crop_size") * all(prod(shape) == 1 for shape in labels)
         for field, _ in kept.ListFields():
             if field.name not in stays:
                 logger.warning('Layer "%s": %s is not applied to --data.', old.name, field.name)
@@ -249,7 +273,8 @@ def _image_settings(old: pb.LayerParameter, top: str, source: Path | None) -> pb
     for field in ("include", "exclude"):
         spec.ClearField(field)
     cropped = _shape(spec, top, source)
-    spec.transform_param.ClearField("crop_size")
+    for field in ("crop_size", "resize_param", *CROP_FIELDS):
+        spec.transform_param.ClearField(field)  # type: ignore[arg-type]
     if not spec.transform_param.ListFields():
         spec.ClearField("transform_param")
     if not (shape := _shape(spec, top, source) or cropped):

@@ -23,6 +23,8 @@ def role_in_net(spec: pb.LayerParameter) -> Role:
     """The role of the layer's type. A Python layer's type tells nothing, and other users' layers
     need not declare a role, so one with no ONNX form is judged by its wiring."""
     role = role_of(spec.type)
+    if role is Role.COMPUTE:  # The type may be that of a function which chooses the class.
+        role = type(blank_layer(spec)).role
     if role is not Role.COMPUTE:
         return role
     if not spec.bottom and not has_onnx_form(spec):

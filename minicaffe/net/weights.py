@@ -307,7 +307,7 @@ def _wrong_count(step: Step, found: int, where: str) -> WeightsError:
 
 def _check_shape(step: Step, slot: int, found: Sequence[int], legacy: bool, where: str) -> None:
     shape = step.layer.blobs[slot].shape
-    if found == ((1,) * (4 - len(shape)) + shape if legacy else shape):
+    if found == ((1,) * (len(found) - len(shape)) + shape if legacy else shape):
         return
     if step.type in _LOOSELY_SHAPED and _squeezed(found) == _squeezed(shape):
         return

@@ -51,6 +51,8 @@ def _window(block: WindowSettings) -> str:
     for stem, usual in (("kernel_size", 0), ("stride", 1), ("pad", 0), ("dilation", 1)):
         word = stem.removesuffix("_size")
         sizes = [getattr(block, f"{word}_{side}", 0) for side in "hw"]
+        if shape := getattr(block, f"{word}_shape", None):
+            sizes = list(shape.dim) or sizes
         if not any(sizes):
             value = getattr(block, stem, usual)
             sizes = [value] if isinstance(value, int) else list(value)

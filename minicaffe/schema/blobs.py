@@ -57,6 +57,10 @@ def legacy_blob(array: np.ndarray) -> pb.BlobProto:
 def decode_blob(message: memoryview) -> StoredBlob:
     found = list(wire.fields(message))
     old_dims = [wire.last(found, number, int, None) for number in (1, 2, 3, 4)]
+    if (width := wire.last(found, _DATA, int, None)) is not None:
+        # C3D 1.0 puts a length after the channels, so its later fields are one number further on.
+        check_shape(shape := [*(dim or 0 for dim in old_dims), width])
+        return StoredBlob(shaped(_floats(found, _DIFF, "<f4"), shape), legacy=True)
     legacy = any(dim is not None for dim in old_dims)
     shape = [dim or 0 for dim in old_dims] if legacy else decode_shape(found, _SHAPE)
     check_shape(shape)

@@ -77,6 +77,10 @@ _LAYER_FIELDS = {
     for name, found in _fields(pb.LayerParameter.DESCRIPTOR).items()  # type: ignore[arg-type]
     if name.endswith("_param")
 }
+_C3D_BLOCKS = {  # Its first release had no blocks of their own for these.
+    ("Convolution3D", "convolution_param"): "convolution3d_param",
+    ("Pooling3D", "pooling_param"): "pooling3d_param",
+}
 _POOLING_SIZES = {"kernel_size": "kernel_shape", "stride": "stride_shape", "pad": "pad_shape"}
 
 
@@ -171,10 +175,11 @@ class Parser:
         if depth > MAX_NESTING:
             raise LimitError(f"{self._place(start)}: blocks nest more than {MAX_NESTING} deep.")
         fields = {} if message is None else _fields(descriptor_of(message))
-        keeps_blocks = isinstance(message, _Layer) and self._foreign(self._type_ahead())
+        kind = self._type_ahead() if isinstance(message, _Layer) else ""
+        keeps_blocks = kind and self._foreign(kind)
         sizes: dict[str, pb.BlobShape] = {}
         while self.token != closer:
-            name, target = self.token, message
+            name, target = _C3D_BLOCKS.get((kind, self.token), self.token), message
             field, repeated = fields.get(name, (None, True))
             if isinstance(message, pb.V1LayerParameter) and not field and name in _LAYER_FIELDS:
                 target, (field, repeated) = message.newer, _LAYER_FIELDS[name]

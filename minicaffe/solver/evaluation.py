@@ -94,6 +94,7 @@ def evaluate(
     weights: PathLike | Sequence[PathLike] = (),
     labels: Labels = None,
     ap_version: str = "Integral",
+    dialect: str | None = None,
 ) -> Evaluation:
     """Score a net, or a run's folder, as `minicaffe test` does.
 
@@ -109,7 +110,7 @@ def evaluate(
     if not isinstance(model, Model):
         model = Model(find_model(path) if (path := source_path(model)) else model)
     model = replace(model, weights=weights or model.weights, labels=labels or model.labels)
-    model = model.in_folder(run_folder.NET)
+    model = replace(model, dialect=dialect or model.dialect).in_folder(run_folder.NET)
     if data and add_labels(labelled := model.definition()):
         try:
             found = _evaluate(model, labelled, data, iterations, progress, param)

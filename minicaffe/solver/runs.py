@@ -10,6 +10,7 @@ from minicaffe.data.classes import Labels
 from minicaffe.data.dataset import Data
 from minicaffe.data.examples import find_model
 from minicaffe.files import PathLike, path_list
+from minicaffe.net.dialects import default_dialect
 from minicaffe.progress import Progress, unwatched
 from minicaffe.schema import pb
 from minicaffe.solver import snapshots
@@ -68,6 +69,7 @@ def train(
     keep_best: bool = False,
     level: int | None = None,
     stages: Sequence[str] = (),
+    dialect: str | None = None,
     progress: Progress = unwatched,
 ) -> Trained:
     """Train from a solver's file, a net's file or a run's folder, as `minicaffe train` does.
@@ -85,7 +87,8 @@ def train(
         stages=stages,
         keep_best=keep_best,
     )
-    return run_training(find_model(solver), options, watching=partial(_reporting, progress))
+    with default_dialect(dialect):
+        return run_training(find_model(solver), options, watching=partial(_reporting, progress))
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from minicaffe.errors import NumericError, SolverError
 from minicaffe.files import PathLike
 from minicaffe.layers.base import Context
 from minicaffe.net import Net
+from minicaffe.net.dialects import default_dialect
+from minicaffe.net.stored_forms import require_settled
 from minicaffe.ops import Slot
 from minicaffe.program import Pass
 from minicaffe.schema import SolverSource, pb, source_path
@@ -42,7 +44,7 @@ class Solver:
 
     `edit` may rewrite each net's definition, whose `state` is complete, before it is built.
     `source` is the file that a message came from. With `workers`, this solver is one of several
-    that average their gradients.
+    that average their gradients. `dialect` is as for a Net.
 
     Attributes:
         net, test_nets: the nets. Test nets share the trained weights from the first step on.
@@ -70,6 +72,7 @@ class Solver:
         source: Path | None = None,
         workers: Workers | None = None,
         fused: bool = True,
+        dialect: str | None = None,
     ) -> None:
         self.param = param = read_settings(solver_file)
         self.source = source = source or source_path(solver_file)
@@ -89,7 +92,8 @@ class Solver:
             context.rank, context.world = workers.rank, workers.world
         if param.random_seed >= 0:
             context.random.seed(param.random_seed + context.rank)
-        self.net, *self.test_nets = settings.build_nets(param, context, edit, fused)
+        with default_dialect(dialect):
+            self.net, *self.test_nets = settings.build_nets(param, context, edit, fused)
         for path in weight_files(param, source):
             self._load_weights(path)
         self.updater = Updater(self.net, param)
@@ -183,9 +187,8 @@ class Solver:
 
     def _close(self) -> None:
         # A training pass would move BatchNorm's statistics from those that are to be scored.
-        if _display_due(self.param, self.context.iteration) and not settings.only_scores(
-            self.param
-        ):
+        trains = not settings.only_scores(self.param)
+        if trains and _display_due(self.param, self.context.iteration):
             with self._diagnosing(self.net):
                 self.net.run_forward()
                 self.losses.start()
@@ -235,6 +238,8 @@ class Solver:
                 self.snapshot()
 
     def _prepare(self) -> None:
+        if not settings.only_scores(self.param):
+            require_settled(self.net.steps)
         for obstacle in obstacles(self.net, self.param) if self.context.rank == 0 else ():
             logger.warning("%s", obstacle)
         if self.param.snapshot and self.context.rank == 0 and not settings.only_scores(self.param):
@@ -384,8 +389,17 @@ def get_solver(
     source: Path | None = None,
     workers: Workers | None = None,
     fused: bool = True,
+    dialect: str | None = None,
 ) -> Solver:
     """The solver of the type that the file names. The arguments are those of `Solver`."""
     param, source = read_settings(solver_file), source or source_path(solver_file)
     kind = _CLASSES.get(param.type, SGDSolver if param.type == "SGD" else Solver)
-    return kind(param, context=context, edit=edit, source=source, workers=workers, fused=fused)
+    return kind(
+        param,
+        context=context,
+        edit=edit,
+        source=source,
+        workers=workers,
+        fused=fused,
+        dialect=dialect,
+    )

@@ -9,7 +9,7 @@ from minicaffe.cli import main
 from minicaffe.errors import NetError, WeightsError
 from minicaffe.net.definition import read_definition
 from minicaffe.net.rewrite import inference_part
-from minicaffe.schema import pb
+from minicaffe.schema import pb, wire
 
 RANDOM = np.random.RandomState(0)
 
@@ -250,3 +250,40 @@ def test_intels_filler_adds_no_blobs():
     rest = "batch_norm_param { filler { value: 1 } bias_filler { } engine: MKLDNN }"
     net = minicaffe.Net('engine: "MKL2017"' + given(3, 2) + layer("bn", "BatchNorm", "x", rest))
     assert len(net.params["bn"]) == 3
+
+
+def test_a_solver_does_not_learn_a_gain_that_may_not_exist():
+    text = FEATURES.replace('top: "unit"', 'top: "unit" loss_weight: 1')
+    solver = f'base_lr: 0.1 lr_policy: "fixed" net_param {{ {text} }}'
+    with pytest.raises(NetError, match=r"(?s)dialect ssd.*dialect face"):
+        minicaffe.get_solver(solver).step(1)
+    for dialect, blobs in (("ssd", 1), ("face", 0)):
+        built = minicaffe.get_solver(solver, dialect=dialect)
+        built.step(1)
+        assert len(built.net.layer_dict["unit"].blobs) == blobs
+
+
+def test_segnets_accuracy_leaves_out_the_losss_void_label():
+    text = 'layer { type: "DenseImageData" top: "x" top: "t" }' + layer("a", "Accuracy", "x t")
+    text += layer("loss", "SoftmaxWithLoss", "x t", "loss_param { ignore_label: 11 }")
+    assert read_definition(text).layer[1].accuracy_param.ignore_label == 11
+
+
+def test_the_first_release_of_c3d(tmp_path):
+    """Its layers reuse the plain blocks, and its blobs have a fifth length before their data."""
+    text = given(1, 1, 2, 1, 1) + (
+        'layers { name: "c" type: CONVOLUTION3D bottom: "x" top: "c" '
+        "convolution_param { num_output: 1 kernel_size: 1 kernel_depth: 2 } }"
+        'layers { name: "fc" type: INNER_PRODUCT bottom: "c" top: "fc" '
+        "inner_product_param { num_output: 1 bias_term: false } }"
+    )
+
+    def blob(depth, *values):
+        sizes = bytes([8, 1, 16, 1, 24, depth, 32, 1, 40, 1])
+        return wire.nested(6, [sizes, *wire.nested(6, [np.array(values, "<f4")])])
+
+    chunks = wire.nested(2, [*wire.nested(4, [b"c"]), *blob(2, 2, 3), *blob(1, 4)])
+    chunks += wire.nested(2, [*wire.nested(4, [b"fc"]), *blob(1, 10)])
+    (path := tmp_path / "w.caffemodel").write_bytes(b"".join(map(bytes, chunks)))
+    net = minicaffe.Net(text, weights=path)
+    assert net.forward(x=np.reshape([1, 2], (1, 1, 2, 1, 1)))["fc"] == (2 + 6 + 4) * 10

@@ -6,12 +6,11 @@ from minicaffe.data.batches import Share
 from minicaffe.data.pair_lists import Column, read_pair_list
 from minicaffe.data.pairs import DRAWS, PairBatches, PairFormat, PairReader
 from minicaffe.data.streams import Draws
+from minicaffe.data.transform import CROP_FIELDS, PIXEL_FIELDS, crop_shape
 from minicaffe.layers.base import TRAIN, require
 from minicaffe.layers.data.image_data import ImageData
 from minicaffe.layers.data.image_source import Producer
 from minicaffe.ops import Shape
-
-CROPS = ("crop_size", "crop_h", "crop_w", "crop_height", "crop_width")
 
 
 def both_or_neither(height: int, width: int, names: str) -> Shape:
@@ -22,7 +21,8 @@ def both_or_neither(height: int, width: int, names: str) -> Shape:
 class PairSource(ImageData):
     """ImageData whose lines name a picture and a label image. The labels are (N, 1, H, W)."""
 
-    own_transforms: tuple[str, ...] = ("mirror", *CROPS)
+    transforms = PIXEL_FIELDS
+    own_transforms: tuple[str, ...] = ("mirror", "crop_size", *CROP_FIELDS)
     """The fields of `transform_param` that it applies to pictures and labels alike."""
     _reader: PairReader | None = None
 
@@ -36,27 +36,14 @@ class PairSource(ImageData):
 
     def read_format(self) -> PairFormat:
         settings, transform = self.settings, self.layer_param.transform_param
-        known = ("scale", "mean_value", "mean_file", "force_color", "force_gray")
-        for field, value in transform.ListFields():
-            require(
-                field.name in (*known, *self.own_transforms) or value in (0, False),
-                f"{self.type} does not apply transform_param.{field.name}; remove it",
-            )
         require(
             self.transform.color in (None, settings.is_color),
             "is_color decides the channels; remove force_color and force_gray",
         )
-        crops = {
-            (transform.crop_size,) * 2 if transform.crop_size else (),
-            both_or_neither(transform.crop_h, transform.crop_w, "crop_h and crop_w"),
-            both_or_neither(
-                transform.crop_height, transform.crop_width, "crop_height and crop_width"
-            ),
-        }
-        require(len(crops - {()}) < 2, "transform_param gives two different crops; keep one")
         size = both_or_neither(settings.new_height, settings.new_width, "new_height and new_width")
         form = PairFormat(settings.is_color, size, settings.antialias, mirror=transform.mirror)
-        return replace(form, crop=max(crops), random_crop=self.phase == TRAIN)
+        crop = both_or_neither(*crop_shape(transform), "the crop's height and its width")
+        return replace(form, crop=crop, random_crop=self.phase == TRAIN)
 
     def open(self, tops: int) -> list[Shape]:
         settings, form = self.settings, self.read_format()

@@ -33,7 +33,6 @@ DECODERS: dict[int, Variadic[Terms]] = {
     pb.PriorBoxParameter.CORNER_SIZE: _corner_size,
     pb.PriorBoxParameter.CENTER_SIZE: _center_size,
 }
-_DECODERS = DECODERS
 
 
 def _far_corner(low: Term, high: Term, pixel: Term) -> Term:

@@ -1,27 +1,14 @@
 """Arithmetic on NumPy arrays, for the detectors' layers that run on the host."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from minicaffe.ops.formula import Formula, trace
-
-_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "exp": np.exp,
-}
+from minicaffe.ops import numpy_formula
+from minicaffe.ops.formula import Formula
 
 
 def evaluate(formula: Formula, *operands: np.ndarray | float) -> list[np.ndarray]:
-    """The results of a formula made of `+ - * /` and `exp`. Overflow gives infinities."""
-    with np.errstate(all="ignore"):
-        expression = trace(formula, len(operands))
-        results = expression.evaluate(operands, lambda op, *values: _FUNCTIONS[op](*values))
-    return list(map(np.asarray, results))
+    """A formula's results, in the precision of its arrays."""
+    return numpy_formula.evaluate(formula, *operands, dtype=np.result_type(*operands))
 
 
 def logistic(x: np.ndarray) -> np.ndarray:

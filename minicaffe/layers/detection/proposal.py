@@ -6,11 +6,11 @@ import numpy as np
 
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
 from minicaffe.layers.detection.detection_graph import DECODERS, DetectionGraph
-from minicaffe.layers.detection.evaluate import evaluate
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops import formula
 from minicaffe.ops.formula import Term, Terms, maximum, minimum, where
+from minicaffe.ops.numpy_formula import evaluate
 from minicaffe.schema import pb
 from minicaffe.schema.limits import MAX_COUNT
 

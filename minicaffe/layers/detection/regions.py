@@ -7,10 +7,10 @@ import numpy as np
 from minicaffe.blob import Blob
 from minicaffe.errors import DataError
 from minicaffe.layers.base import Blobs, OpsLayer, Reads, describe, require
-from minicaffe.layers.detection.evaluate import evaluate
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import Formula, Term, Terms, floor, maximum, minimum, where
+from minicaffe.ops.numpy_formula import evaluate
 from minicaffe.schema import pb
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from minicaffe.layers.base import Blobs
-from minicaffe.layers.detection.evaluate import evaluate
 from minicaffe.layers.detection.regions import GridLayer
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.layers.vision.bilinear import OUTSIDE, Sampler, onnx_sample
 from minicaffe.ops.formula import Term, maximum, minimum, where
+from minicaffe.ops.numpy_formula import evaluate
 
 
 def _position(low: Term, high: Term, i: Term, bins: Term, scale: Term, length: Term) -> Term:

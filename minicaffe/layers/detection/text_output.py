@@ -7,10 +7,10 @@ import numpy as np
 from minicaffe.layers.base import Blobs, require
 from minicaffe.layers.detection.detection_graph import DetectionGraph
 from minicaffe.layers.detection.detection_output import DetectionOutput
-from minicaffe.layers.detection.evaluate import evaluate
 from minicaffe.layers.graph import Graph
 from minicaffe.layers.registry import register_layer
 from minicaffe.ops.formula import Term, exp, where
+from minicaffe.ops.numpy_formula import evaluate
 from minicaffe.schema import pb
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minicaffe.layers.detection.detection_graph import _DECODERS
+from minicaffe.layers.detection.detection_graph import DECODERS
 from minicaffe.layers.detection.host_math import evaluate, survivors
 from minicaffe.layers.loss.softmax import SOFTMAX_FLOOR
 from minicaffe.schema import pb
@@ -22,7 +22,7 @@ def decode(
     t = offsets if settings.encode_variance_in_target else offsets * variances
     pairs = t.T[:2], t.T[2:], priors.T[:2], priors.T[2:]
     pairs_of_rows = map(np.ascontiguousarray, pairs)
-    return np.concatenate(evaluate(_DECODERS[settings.code_type], *pairs_of_rows, 0.0)).T
+    return np.concatenate(evaluate(DECODERS[settings.code_type], *pairs_of_rows, 0.0)).T
 
 
 def _encode(code: int, boxes: np.ndarray, priors: np.ndarray) -> np.ndarray:

@@ -34,7 +34,8 @@ class BatchNorm(Standardise):
     With `use_global_stats`, the default in TEST, their quotients replace the batch's statistics.
 
     NVCaffe's `scale_bias` or fillers add a gain and a shift as two more blobs, which its version
-    0.15 puts first. Its statistics are plain moving averages, so their weight is 1.
+    0.15 puts first. Its statistics are plain moving averages, so their weight is 1, and the phase
+    alone decides whether they are used.
     """
 
     param_blocks = ("batch_norm_param",)
@@ -42,22 +43,24 @@ class BatchNorm(Standardise):
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
         settings, dialect = self.settings, self.layer_param.dialect
-        is_nvcaffe = dialect.startswith("nvcaffe")
-        given = settings.HasField("use_global_stats")
+        fillers = settings.HasField("scale_filler") or settings.HasField("bias_filler")
+        self.gain_first = dialect == "nvcaffe15"
+        is_nvcaffe = self.gain_first or (dialect == "nvcaffe" and (fillers or settings.scale_bias))
+        given = settings.HasField("use_global_stats") and not is_nvcaffe
         uses_stored = settings.use_global_stats if given else self.phase == TEST
-        self.uses_batch_statistics = not (uses_stored or (is_nvcaffe and self.phase == TEST))
+        self.uses_batch_statistics = not uses_stored
         self.eps = max(settings.eps, _LEAST_EPS) if is_nvcaffe else settings.eps
         super().setup(bottom, top)
         self.channels = bottom[0].shape[1] if len(bottom[0].shape) > 1 else 1
-        self.gain_first = dialect == "nvcaffe15"
         if self.gain_first:
             self.add_gain()
         self.statistics = range(len(self.blobs), len(self.blobs) + 3)
         for size in (self.channels, self.channels, 1):
             self.blobs.add_blob(size)
-        fillers = settings.HasField("scale_filler") or settings.HasField("bias_filler")
-        if not self.gain_first and (settings.scale_bias or (is_nvcaffe and fillers)):
+        if not self.gain_first and (settings.scale_bias or is_nvcaffe):
             self.add_gain()
+        for spec in self.layer_param.param[self.statistics[0] :][:3] if is_nvcaffe else ():
+            spec.lr_mult = 0  # NVCaffe overrules the file here, where BVLC refuses it.
         self.exclude_from_solver(*self.statistics)
 
     def add_gain(self) -> None:

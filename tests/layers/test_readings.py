@@ -1,4 +1,4 @@
-"""The readings of Normalize without a gain, and NVCaffe's BatchNorm."""
+"""The readings of Normalize without a gain, the derived Crop, and NVCaffe's BatchNorm."""
 
 import numpy as np
 import pytest
@@ -34,6 +34,13 @@ CASES = [
         'type: "Normalize" dialect: "person-search"',
         {"x": (2, 3, 4)},
         expected=lambda x: x / np.sqrt((x * x).sum((1, 2), keepdims=True)),
+    ),
+    Case(
+        "derived crop",
+        """layer { name: "p" type: "Pooling" bottom: "x" top: "p" pooling_param { kernel_size: 3 } }
+        layer { name: "c" type: "AutoCrop" bottom: "x" bottom: "p" top: "y" }""",
+        {"x": (2, 2, 5, 6)},
+        expected=lambda x: x[..., 1:-1, 1:-1],
     ),
     Case(
         "gain first",
