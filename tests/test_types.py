@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from inspect import getsource
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,9 @@ def descendants(kind):
 
 def test_each_layer_declares_the_message_that_its_settings_are():
     for kind in descendants(OpsLayer):
-        if kind.__module__.startswith("minicaffe.") and vars(kind).get("param_blocks"):
+        is_derived = kind.settings is not OpsLayer.settings  # A property gives its own type.
+        if kind.__module__.startswith("minicaffe.") and kind.param_blocks and not is_derived:
             block = getattr(pb.LayerParameter(), kind.param_blocks[0])
-            assert isinstance(block, kind.__annotations__["settings"]), kind
+            declared = (vars(each).get("__annotations__", {}) for each in kind.__mro__)
+            found = next((each["settings"] for each in declared if "settings" in each), None)
+            assert isinstance(block, found) if found else "self.settings" not in getsource(kind)

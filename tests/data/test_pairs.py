@@ -291,7 +291,7 @@ def test_an_edge_map_of_ones_is_refused():
     ("kind", "own", "transform", "message"),
     [
         (SEG, "new_height: 4", "", "both new_height and new_width"),
-        (SEG, "", "crop_size: 4 crop_height: 3 crop_width: 3", "crop"),
+        (SEG, "", "crop_size: 4 crop_h: 3 crop_w: 3", "crop"),
         (SEG, "", "scale_factors: 0", "scale_factors must be above 0"),
         (SEG, "", "mean_value: [1, 2]", "2 mean_values"),
         (SEG, "", "force_gray: true", "is_color decides"),

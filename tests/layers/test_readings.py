@@ -59,8 +59,9 @@ def test_against_pytorch(order):
     torch = pytest.importorskip("torch")
     x, dy = (uniform((2, 3, 4, 5), -3, 3, seed) for seed in (1, 2))
     net = minicaffe.Net(CASES[1].text(FACE % f'normalize_type: "L{order}"'))
-    theirs = torch.tensor(x, requires_grad=True)
-    (y := torch.nn.functional.normalize(theirs, order)).backward(torch.tensor(dy))
+    theirs = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    y = theirs / (theirs.abs().pow(order).sum(1, keepdim=True) + 1e-6) ** (1 / order)
+    y.backward(torch.tensor(dy))
     np.testing.assert_allclose(net.forward(x=x)["y0"], y.detach(), atol=1e-6)
     ignored = np.ones((2, 1, 4, 5))  # without bp_norm
     np.testing.assert_allclose(net.backward(y0=dy, y1=ignored)["x"], theirs.grad, atol=1e-6)

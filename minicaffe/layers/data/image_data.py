@@ -21,7 +21,7 @@ class ImageData(ImageSource):
     """Each line has a file name and its labels. The labels are (N,), or (N, K) for K a line."""
 
     param_blocks = ("image_data_param", "transform_param")
-    transforms = (*CAFFE_FIELDS, *CROP_FIELDS, "resize_param")
+    transforms: tuple[str, ...] = (*CAFFE_FIELDS, *CROP_FIELDS, "resize_param")
     settings: pb.ImageDataParameter
     _images: ListedImages | None = None
 

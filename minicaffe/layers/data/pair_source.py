@@ -21,7 +21,7 @@ def both_or_neither(height: int, width: int, names: str) -> Shape:
 class PairSource(ImageData):
     """ImageData whose lines name a picture and a label image. The labels are (N, 1, H, W)."""
 
-    transforms = PIXEL_FIELDS
+    transforms: tuple[str, ...] = PIXEL_FIELDS
     own_transforms: tuple[str, ...] = ("mirror", "crop_size", *CROP_FIELDS)
     """The fields of `transform_param` that it applies to pictures and labels alike."""
     _reader: PairReader | None = None

@@ -65,7 +65,8 @@ class _RegionLayer(OpsLayer):
         scale = self.settings.spatial_scale
         require(0 < scale < np.inf, f"{self.param_blocks[0]} needs a spatial_scale above 0")
         require(len(maps.shape) == 4, f"expected an N×C×H×W bottom, found {describe(maps)}")
-        if not regions.shape:
+        # Files declare placeholders, such as 1×4, which matter only if the net runs on them.
+        if not regions.shape or regions.shape[2:] == maps.shape[2:] != (1, 1):
             _require_rows(regions)
 
     def read_regions(self, bottom: Blobs) -> np.ndarray:
