@@ -11,9 +11,10 @@ Settings are operands too, so that a new setting compiles nothing.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from math import nan
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from minicaffe.ops.array import Variadic
 
@@ -194,12 +195,24 @@ Reference: TypeAlias = int | float
 """An int numbers an input or an earlier node, and a float is a literal."""
 
 
-class Expression(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Expression:
     """A traced formula. Each node is an operator and its operands."""
 
     inputs: int
     nodes: tuple[tuple[str, tuple[Reference, ...]], ...]
     results: tuple[Reference, ...]
+
+    @cached_property
+    def _text(self) -> str:
+        """What is compared, since the fields would take operand 1 for the literal 1.0."""
+        return repr(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expression) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
 
     def evaluate(self, inputs: Sequence[T], apply: Variadic[T]) -> list[T | float]:
         """Evaluate with `apply(op, *operands)`, which is handed literals as Python floats."""

@@ -44,6 +44,14 @@ def test_map_broadcasts_sums_and_takes_maxima(seed):
     np.testing.assert_array_equal(peak, highest)
 
 
+def test_an_operand_and_a_literal_of_its_number_have_their_own_kernels():
+    new = Arrays(0)
+    a, b, out = new(9), new(9), new(9)
+    for function in (lambda a, b: (a + b) * b, lambda a, b: (a + b) * 1, lambda a, b: (a + b) * a):
+        ops.map(function, a, b, out=out)
+        new.check(out, function(a, b))
+
+
 @pytest.mark.parametrize("order", [(0, 2, 3, 1), (0, 3, 1, 2), (3, 2, 1, 0), (1, 0, 2, 3)])
 def test_copy_transposes(order):
     new = Arrays(0)
