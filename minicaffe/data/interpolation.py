@@ -90,3 +90,18 @@ def _fixed(first: np.ndarray, weights: np.ndarray) -> Taps:
 
 
 _FIXED = {"NEAREST": _nearest, "CUBIC": _cubic, "LANCZOS4": _lanczos}
+
+
+def bilinear_taps(places: np.ndarray, new_size: int, area: bool) -> np.ndarray:
+    """Three rows: for each output pixel, the two of `places` behind it, and the second one's
+    weight of 2048."""
+    index, ratio = np.arange(new_size), new_size / len(places)
+    if area:  # the share of the output pixel that lies beyond the first
+        first = np.floor(index * (1 / ratio))
+        share = np.maximum(index + 1 - (first + 1) * ratio, 0).astype(np.float32) % 1
+    else:
+        place = ((index + 0.5) * (1 / ratio) - 0.5).astype(np.float32)
+        first = np.floor(place)
+        share = place - first
+    pairs = places.take(np.add.outer([0, 1], first.astype(np.intp)), mode="clip")
+    return np.vstack([pairs, np.rint(share * 2048)]).astype(np.int32)

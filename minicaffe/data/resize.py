@@ -10,10 +10,11 @@ from math import comb, factorial
 
 import numpy as np
 
-from minicaffe.data.interpolation import filter_for
+from minicaffe.data.interpolation import bilinear_taps, filter_for
 from minicaffe.errors import DataError, format_shape
 from minicaffe.schema.limits import MAX_COUNT
 
+_left_for_numpy = 2**22  # values, which is about thirty pictures
 _NO_FILTER = np.ones(1)
 _PREFILTER_REACH = 24  # The slowest prefilter, of order 5, has fallen to 2e-9 by then.
 
@@ -62,19 +63,34 @@ class Canvas:
 
     def resized(self, height: int, width: int, mode: str) -> np.ndarray:
         """As `resize` gives it. The image must be bytes."""
-        from minicaffe.data.kernels.resize import resize_bilinear, resize_filtered
-
         channels, rows, columns = self.image.shape[2], self.rows, self.columns
         check_size(height, width, channels)
         image, out = np.ascontiguousarray(self.image), np.empty((height, width, channels), np.uint8)
         if mode == "LINEAR" or (mode == "AREA" and (height > len(rows) or width > len(columns))):
-            lines, target = image.reshape(len(image), -1), out.reshape(height, -1)
-            resize_bilinear(lines, channels, rows, columns, mode == "AREA", target)
+            sides = (rows, height), (columns, width)
+            _bilinear(image, *[bilinear_taps(*side, mode == "AREA") for side in sides], out=out)
         else:
+            from minicaffe.data.kernels.resize import resize_filtered
+
             down, across, gain, bias = filter_for(mode, self.size, (height, width))
             taps = (down.places(rows), down.weights, across.places(columns), across.weights)
             resize_filtered(image, *taps, gain, bias, out)
         return out
+
+
+def _bilinear(image: np.ndarray, down: np.ndarray, across: np.ndarray, *, out: np.ndarray) -> None:
+    """The first few pictures would not repay loading Numba, and NumPy gives the same bytes."""
+    global _left_for_numpy
+    _left_for_numpy -= out.size
+    if _left_for_numpy < 0:
+        from minicaffe.data.kernels.resize import resize_bilinear
+
+        lines, target = image.reshape(len(image), -1), out.reshape(len(out), -1)
+        return resize_bilinear(lines, image.shape[2], down, across, target)
+    left, right = (image[down[:2]].take(side, axis=2).astype(np.int32) for side in across[:2])
+    above, below = (left * 2048 + (right - left) * across[2, :, None]) >> 4
+    weights = down[2, :, None, None]
+    out[...] = (((2048 - weights) * above >> 16) + (weights * below >> 16) + 2) >> 2
 
 
 def resize_like_pillow(image: np.ndarray, height: int, width: int) -> np.ndarray:

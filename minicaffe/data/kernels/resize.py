@@ -1,8 +1,4 @@
-"""OpenCV's resizing of 8-bit images.
-
-The picture that is resized has row `rows[y]` and column `columns[x]` of `image` at (y, x).
-Neighbours in those lists are equal or consecutive.
-"""
+"""OpenCV's resizing of 8-bit images, from the taps that `interpolation` works out."""
 
 import numpy as np
 
@@ -10,49 +6,26 @@ from minicaffe.host import host_kernel
 
 
 @host_kernel
-def _tap(index: int, size: int, new_size: int, area: bool) -> tuple[int, int]:
-    """The first of the two pixels behind an output pixel, and the second one's weight of 2048."""
-    step = 1.0 / (new_size / size)
-    if area:  # the share of the output pixel that lies beyond the first
-        first = np.floor(index * step)
-        beyond = np.float32(max(index + 1 - (first + 1) * (new_size / size), 0))
-        share = np.float32(beyond - np.floor(beyond))
-    else:
-        place = np.float32((index + 0.5) * step - 0.5)
-        first = np.floor(place)
-        share = np.float32(place - first)
-    return int(first), int(np.rint(share * np.float32(2048)))
-
-
-@host_kernel
 def resize_bilinear(
-    image: np.ndarray,
-    channels: int,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    area: bool,
-    out: np.ndarray,
+    image: np.ndarray, channels: int, down: np.ndarray, across: np.ndarray, out: np.ndarray
 ) -> None:
     """Resize bytes (H, W·C) to `out` (H', W'·C) in OpenCV's fixed point, rounding as it does.
 
     Each source row is stretched once, into the slot of its parity, and two such rows are mixed.
     """
-    height, width, length = len(rows), len(columns), out.shape[1]
+    length = out.shape[1]
     lefts, rights = np.empty(length, np.uint32), np.empty(length, np.uint32)
     weights = np.empty(length, np.int32)
     for x in range(length // channels):
-        first, weight = _tap(x, width, length // channels, area)
         for c in range(channels):
-            lefts[x * channels + c] = columns[min(max(first, 0), width - 1)] * channels + c
-            rights[x * channels + c] = columns[min(max(first + 1, 0), width - 1)] * channels + c
-            weights[x * channels + c] = weight
+            lefts[x * channels + c] = across[0, x] * channels + c
+            rights[x * channels + c] = across[1, x] * channels + c
+            weights[x * channels + c] = across[2, x]
     stretched = np.empty((2, length), np.int32)
     held = np.empty(2, np.int64)
     held[0] = held[1] = -1
     for y in range(len(out)):
-        first, weight = _tap(y, height, len(out), area)
-        upper = rows[min(max(first, 0), height - 1)]
-        lower = rows[min(max(first + 1, 0), height - 1)]
+        upper, lower, weight = down[0, y], down[1, y], down[2, y]
         for row in (upper, lower):
             if held[row % 2] != row:
                 held[row % 2] = row
