@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from minicaffe.blob import Blob as Blob
     from minicaffe.errors import MinicaffeError as MinicaffeError
+    from minicaffe.frozen.net import FrozenNet as FrozenNet
     from minicaffe.inference.extract import Features as Features
     from minicaffe.inference.extract import extract as extract
-    from minicaffe.inference.frozen import FrozenNet as FrozenNet
     from minicaffe.inference.predict import predict as predict
     from minicaffe.inference.preprocessing import Preprocessing as Preprocessing
     from minicaffe.inference.results import Prediction as Prediction
@@ -56,8 +56,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "blob": ["Blob"],
     "errors": ["MinicaffeError"],
+    "frozen.net": ["FrozenNet"],
     "inference.extract": ["Features", "extract"],
-    "inference.frozen": ["FrozenNet"],
     "inference.predict": ["predict"],
     "inference.preprocessing": ["Preprocessing"],
     "inference.results": ["Prediction", "Result"],

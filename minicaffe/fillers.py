@@ -116,3 +116,8 @@ _FILLERS = {
     "msra": _msra,
     "bilinear": _bilinear,
 }
+
+
+def is_fixed(filler: pb.FillerParameter) -> bool:
+    """Whether it draws no random numbers."""
+    return filler.type in ("constant", "bilinear")

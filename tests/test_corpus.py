@@ -15,11 +15,13 @@ import numpy as np
 import pytest
 
 import minicaffe
+from minicaffe.compare import recorder
 from minicaffe.compare.jobs import make_job, read_model
 from minicaffe.compare.report import compare, label
 from minicaffe.compare.runners import CaffeError, MinicaffeRunner, run_caffe
 from minicaffe.errors import FormatError, MinicaffeError, UnsupportedError
 from minicaffe.layers.base import Context
+from minicaffe.net.dialects import default_dialect
 from minicaffe.random import Random
 from minicaffe.schema import is_solver, pb, read_net, read_solver, to_text
 
@@ -198,3 +200,22 @@ def test_a_seeded_step_gives_caffes_update(name, shared, real_caffe, stand_in, f
     job = make_job(read_model(folder / "solver.prototxt"), backward=True, steps=1)
     report = assert_matches(real_caffe, job, folder)
     assert any(row.name.kind == "update" and row.norm for row in report.rows)
+
+
+@each("deploy")
+def test_deploy_file_gives_the_same_frozen(row):
+    if "template" in row["path"] or python_modules(read_net(row["file"])):
+        pytest.skip("it does not run as it is")
+    job = make_job(read_model(row["file"], row["weights"]), small_inputs(row["file"]))
+    if "sample_weights_test: true" in job["net"]:
+        pytest.skip("its results are random")
+    with default_dialect("bvlc"):
+        net = recorder.build(MinicaffeRunner(), job)
+        frozen = net.freeze()
+    expected = net.forward()
+    for name, found in frozen.forward().items():
+        if name == "argmax":  # of near ties
+            assert np.mean(found == expected[name]) > 0.99
+        elif name != "detection_out":  # whose rows may trade places
+            error = np.linalg.norm(found - expected[name])
+            assert error <= 1e-4 * np.linalg.norm(expected[name]), name

@@ -116,11 +116,11 @@ class Export:
     def _dims(self, blobs: Sequence[str], traced: Trace) -> Dims:
         """The blobs' shapes, with an axis's name, or None, for each length that changes."""
         net = self.net
-        probes.reshape(net, self.shapes)
+        net.shapes_for(self.shapes)
         built = {name: net.blobs[name].shape for name in blobs}
         dims: Dims = {name: list(shape) for name, shape in built.items()}
         for axis in self.axes:
-            probes.reshape(net, axis.set(self.shapes, axis.larger))
+            net.shapes_for(axis.set(self.shapes, axis.larger))
             for name in blobs:
                 for index, pair in enumerate(zip(built[name], net.blobs[name].shape, strict=False)):
                     if pair[0] != pair[1]:

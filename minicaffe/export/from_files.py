@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from minicaffe.errors import FileError, NetError
 from minicaffe.export.checked import require_extra, write_onnx
-from minicaffe.export.deploy import report_transforms, require_exportable
+from minicaffe.export.deploy import require_exportable
 from minicaffe.export.metadata import metadata
 from minicaffe.files import PathLike
 from minicaffe.net import run_folder
+from minicaffe.net.copies import report_transforms
 from minicaffe.net.model import Model
 from minicaffe.net.rewrite import inference_part, input_names, with_inputs
 from minicaffe.net.survey import sample_shapes

@@ -7,7 +7,7 @@ import numpy as np
 
 from minicaffe import __version__
 from minicaffe.errors import ExportError, MinicaffeError, import_extra
-from minicaffe.export.probes import Axis, Shapes, reshape
+from minicaffe.export.probes import Axis, Shapes
 from minicaffe.layers.base import Role
 from minicaffe.layers.graph import OPSET, TYPE_CODES, Body, Graph, Node
 from minicaffe.net import Net
@@ -40,7 +40,7 @@ class Traced(NamedTuple):
 
 def trace(net: Net, shapes: Shapes, axes: list[Axis], serving: bool = False) -> Trace:
     """Ask every layer for its nodes. Axes that a layer fixes are dropped."""
-    reshape(net, shapes)
+    net.shapes_for(shapes)
     graph = Graph(any(a.position == 0 for a in axes), any(a.position > 0 for a in axes))
     graph.serving = serving
     inputs = {name: f"{name}#input" for name in net.inputs}

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from minicaffe.errors import ExportError, MinicaffeError
-from minicaffe.layers.base import Layer, Role
+from minicaffe.layers.base import Layer
 from minicaffe.net import Net
+from minicaffe.net.roles import keeps_state
 from minicaffe.ops import Shape
 
 Arrays = dict[str, np.ndarray]
@@ -39,15 +40,9 @@ def input_shapes(net: Net) -> Shapes:
     return {name: net.blobs[name].shape for name in net.inputs}
 
 
-def reshape(net: Net, shapes: Shapes) -> None:
-    for name, shape in shapes.items():
-        net.blobs[name].reshape(*shape)
-    net.reshape()
-
-
 def accepts(net: Net, shapes: Shapes) -> bool:
     try:
-        reshape(net, shapes)
+        net.shapes_for(shapes)
     except MinicaffeError:
         return False
     return True
@@ -137,7 +132,7 @@ def sample(net: Net, shapes: Shapes, known: Arrays, blobs: Sequence[str]) -> tup
 
 def stateful(net: Net) -> list[Layer]:
     """The recurrent layers that start a pass where the last one ended."""
-    return [s.layer for s in net.steps if s.role is Role.COMPUTE and s.layer.saved_state()]
+    return [s.layer for s in net.steps if keeps_state(s)]
 
 
 def start_afresh(net: Net, inputs: Arrays) -> None:

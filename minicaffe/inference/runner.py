@@ -7,12 +7,15 @@ import numpy as np
 
 from minicaffe.errors import MinicaffeError, NetError, format_shape
 from minicaffe.export import probes
+from minicaffe.frozen.engine import OwnEngine, can_stand_in
 from minicaffe.inference.samples import Arrays, Sample, Samples
 from minicaffe.net import Net
 from minicaffe.net.model import Model
 from minicaffe.net.rewrite import with_inputs
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
+
+_LEAST_WORK, _WORK_A_WEIGHT = 1e10, 2000
 
 
 class Runner:
@@ -33,6 +36,9 @@ class Runner:
         self._stream = chain([first], stream)
         shapes = {name: (samples.batch_size, *x.shape) for name, x in first.arrays.items()}
         self.net = model.build_trained(with_inputs(part, shapes, blobs))
+        self._frozen: OwnEngine | None = None
+        self._sizes = [x.shape for x in first.arrays.values()]
+        self._freezes = _repays_freezing(self.net, samples.count / samples.batch_size)
 
     def restart(self, samples: Samples, batch_size: int | None) -> None:
         """Run these samples in place of those that the net was built for."""
@@ -61,13 +67,30 @@ class Runner:
             # The definition spells its batch size out, as a Reshape can, so samples are repeated.
             rows = max(rows, self._declared_batch)
             inputs = {name: np.resize(x, (rows, *x.shape[1:])) for name, x in inputs.items()}
-        probes.load(net, inputs)
         try:
-            net.run_forward()
+            # Each new size of picture would need a new plan.
+            if self._freezes and self._sizes == [x.shape[1:] for x in inputs.values()]:
+                self._run_frozen(inputs)
+            else:
+                probes.load(net, inputs)
+                net.run_forward()
         except MinicaffeError as error:
             error.args = (f'in the batch that starts with "{batch[0].name}": {error}',)
             raise
         return rows
+
+    def _run_frozen(self, inputs: Arrays) -> None:
+        engine = self._frozen = self._frozen or OwnEngine(self.net, blobs=self._blobs)
+        needed = {name: inputs[name] for name in engine.net.inputs}
+        probes.load(self.net, engine.run(needed, len(engine.net.steps), tuple(self._blobs)))
+
+
+def _repays_freezing(net: Net, batches: float) -> bool:
+    """Packing the weights takes as long as a frozen net saves on so many multiply-adds."""
+    work = batches * sum(step.multiply_adds()[0] for step in net.steps)
+    return can_stand_in(net) and work > _LEAST_WORK + _WORK_A_WEIGHT * sum(
+        each.blob.count for each in net.learnables
+    )
 
 
 def _kind(sample: Sample) -> list[dict[str, Shape]]:

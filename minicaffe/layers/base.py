@@ -72,6 +72,8 @@ class Context:
     """This worker and the number of workers. Data layers take every `world`-th record."""
     fill: bool = True
     """Fillers run. Without, learned blobs start at 0, which suits weights about to be replaced."""
+    serving: bool = False
+    """Every learned blob must come from a file, so random fillers need not run."""
     dry: bool = False
     """Only shapes are wanted: nothing is filled or read, and no Python layer is imported."""
     iteration: Slot = field(default_factory=Slot)
@@ -96,7 +98,8 @@ class Parameters(list[Blob]):
         """Append a blob, filled with zeros or by a FillerParameter."""
         blob = Blob(shape, f"{self._name}.{len(self)}", self._context.device)
         # New storage is zero already, and leaving it untouched speeds up loading weights into it.
-        if filler is not None and filler.ListFields() and self._context.fill:
+        is_spared = self._context.serving and filler is not None and not fillers.is_fixed(filler)
+        if filler is not None and filler.ListFields() and self._context.fill and not is_spared:
             fillers.fill(blob.data, filler, self._context.random)
         self.append(blob)
         return blob

@@ -76,24 +76,26 @@ class Model:
                 whole.columns = names.columns
         return whole
 
-    def build(self, definition: pb.NetParameter | None = None, *, quiet: bool = False) -> Net:
+    def build(self, definition: pb.NetParameter | None = None, *, serving: bool = False) -> Net:
         """The net with its weights. `definition` is an edited one, to build in place of its own.
 
-        Unless `quiet`, layers that are left without weights are logged.
+        Unless it is only for `serving`, layers that are left without weights are logged.
         """
         definition = self.definition() if definition is None else definition
         state = definition.state
         # The fillers must run: a file need not hold layers such as a bilinear Deconvolution.
-        net = Net(definition, state.phase, state.level, context=Context(source=self.path))
+        net = Net(
+            definition, state.phase, state.level, context=Context(source=self.path, serving=serving)
+        )
         paths = self.weight_files
         for number, path in enumerate(paths, 1):
             # One file leaves gaps that the next one fills.
-            stored.load(net, path, quiet=quiet or number < len(paths))
+            stored.load(net, path, quiet=serving or number < len(paths))
         return net
 
     def build_trained(self, part: pb.NetParameter) -> Net:
         """Build an `inference_part`. A layer that needs weights and got none is an error."""
-        net = self.build(part, quiet=True)
+        net = self.build(part, serving=True)
         stored.require_trained(net)
         return net
 

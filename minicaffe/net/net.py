@@ -29,7 +29,7 @@ from minicaffe.outputs import HDF5, HDF5_WEIGHTS, WEIGHTS, check_name
 from minicaffe.schema import NetSource, source_path
 
 if TYPE_CHECKING:
-    from minicaffe.inference.frozen import Engine, FrozenNet
+    from minicaffe.frozen.net import Engine, FrozenNet, Precision
 
 logger = logging.getLogger(__name__)
 
@@ -135,8 +135,8 @@ class Net(PycaffeNames):
 
         Keyword arguments fill all the inputs. `blobs` names further blobs to return.
         """
-        first = 0 if start is None else self._index(start)
-        stop = len(self.steps) if end is None else self._index(end) + 1
+        first = 0 if start is None else self.index(start)
+        stop = len(self.steps) if end is None else self.index(end) + 1
         names = self.outputs if end is None else [blob.name for blob in self.steps[stop - 1].top]
         with self.guard:
             self.set_inputs(inputs)
@@ -154,8 +154,8 @@ class Net(PycaffeNames):
 
         Keyword arguments fill the diffs of all the outputs. `diffs` names further ones to return.
         """
-        stop = len(self.steps) if start is None else self._index(start) + 1
-        last = 0 if end is None else self._index(end)
+        stop = len(self.steps) if start is None else self.index(start) + 1
+        last = 0 if end is None else self.index(end)
         names = self.inputs if end is None else [blob.name for blob in self.steps[last].bottom]
         diffs = list(diffs or ())
         _check_names(outputs, self.outputs, "outputs")
@@ -203,6 +203,13 @@ class Net(PycaffeNames):
             for step in self.steps:
                 step.reshape()
 
+    def shapes_for(self, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+        """Give some inputs new shapes, and return the outputs'."""
+        for name, shape in shapes.items():
+            self.blobs[name].reshape(*shape)
+        self.reshape()
+        return {name: self.blobs[name].shape for name in self.outputs}
+
     def loss(self, start: int = 0, stop: int | None = None) -> float:
         """After a forward pass, the sum of the loss blobs, each weighted by its diff."""
         total, stop = 0.0, len(self.steps) if stop is None else stop
@@ -219,16 +226,7 @@ class Net(PycaffeNames):
 
     def set_inputs(self, inputs: Mapping[str, ArrayLike]) -> None:
         """Fill every input, or none. An array with all its axes also sets the input's shape."""
-        _check_names(inputs, self.inputs, "inputs")
-        for name, values in inputs.items():
-            blob, array = self.blobs[name], np.asarray(values)
-            if array.shape != blob.shape and array.ndim == len(blob.shape):
-                check_channels_first(name, array.shape, blob.shape)
-                pairs = zip(array.shape[1:], blob.shape[1:], strict=True)
-                # pycaffe broadcasts within a batch of the right size, and refuses all else.
-                if len(array) != blob.shape[0] or any(n not in (1, size) for n, size in pairs):
-                    blob.reshape(*array.shape)
-            _assign(blob.data, array, name)
+        fill_inputs(self.blobs, self.inputs, inputs)
 
     def forward_all(self, blobs: Iterable[str] | None = None, **inputs: ArrayLike) -> Arrays:
         """Run any number of samples through the net, a batch at a time."""
@@ -280,14 +278,13 @@ class Net(PycaffeNames):
         check_name(os.fsdecode(path), HDF5_WEIGHTS)
         stored.save_hdf5(self, os.fsdecode(path))
 
-    def freeze(self, engine: "Engine" = "onnxruntime") -> "FrozenNet":
-        """A copy for serving: the same `forward`, run by ONNX Runtime. Needs the [onnx] extra.
+    def freeze(
+        self, engine: "Engine" = "minicaffe", precision: "Precision" = "float32"
+    ) -> "FrozenNet":
+        """A copy for serving, with the same `forward`. "onnxruntime" needs the [onnx] extra."""
+        from minicaffe.frozen.net import FrozenNet
 
-        With `engine="minicaffe"` it keeps this net's kernels, and "auto" takes the faster.
-        """
-        from minicaffe.inference.frozen import FrozenNet
-
-        return FrozenNet(self, engine)
+        return FrozenNet(self, engine, precision)
 
     def blob(self, name: str) -> Blob:
         """`blobs[name]`, with a helpful error."""
@@ -295,7 +292,8 @@ class Net(PycaffeNames):
             raise NetError(f'the net has no blob "{name}"{suggest(name, self.blobs)}')
         return self.blobs[name]
 
-    def _index(self, name: str) -> int:
+    def index(self, name: str) -> int:
+        """The position of the first layer of a name."""
         if name not in self._layer_names:
             raise NetError(f'the net has no layer "{name}"{suggest(name, self._layer_names)}')
         return self._layer_names.index(name)
@@ -312,6 +310,21 @@ class Net(PycaffeNames):
 
     def after_backward(self, hook: Hook) -> None:
         self.passes.add_hook("after", "backward", hook)
+
+
+def fill_inputs(
+    blobs: Mapping[str, Blob], names: list[str], inputs: Mapping[str, ArrayLike]
+) -> None:
+    _check_names(inputs, names, "inputs")
+    for name, values in inputs.items():
+        blob, array = blobs[name], np.asarray(values)
+        if array.shape != blob.shape and array.ndim == len(blob.shape):
+            check_channels_first(name, array.shape, blob.shape)
+            pairs = zip(array.shape[1:], blob.shape[1:], strict=True)
+            # pycaffe broadcasts within a batch of the right size, and refuses all else.
+            if len(array) != blob.shape[0] or any(n not in (1, size) for n, size in pairs):
+                blob.reshape(*array.shape)
+        _assign(blob.data, array, name)
 
 
 def _check_names(given: Mapping[str, object], expected: list[str], kind: str) -> None:

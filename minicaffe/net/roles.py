@@ -3,6 +3,7 @@
 from minicaffe.layers.base import Context, Layer, Role
 from minicaffe.layers.data.memory_data import MemoryData
 from minicaffe.layers.registry import create_layer, role_of, type_problem
+from minicaffe.net.step import Step
 from minicaffe.ops import Shape
 from minicaffe.schema import pb
 
@@ -62,3 +63,8 @@ def is_multi_label_loss(spec: pb.LayerParameter, scores: Shape) -> bool:
     if spec.type == "SigmoidCrossEntropyLoss":
         return set(scores[2:]) <= {1}
     return spec.type == "HingeLossMultiLabel"
+
+
+def keeps_state(step: Step) -> bool:
+    """Whether it is a layer, such as a recurrent one, that starts where its last pass ended."""
+    return step.role is Role.COMPUTE and bool(step.layer.saved_state())

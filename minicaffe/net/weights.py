@@ -13,7 +13,8 @@ from minicaffe import schema
 from minicaffe.blob import Blob
 from minicaffe.errors import WeightsError, format_shape
 from minicaffe.files import PathLike
-from minicaffe.layers.base import Layer, Parameters, describe
+from minicaffe.fillers import is_fixed
+from minicaffe.layers.base import Context, Layer, Parameters, describe
 from minicaffe.net.build import Learnable
 from minicaffe.net.by_name import ByName
 from minicaffe.net.step import Step
@@ -45,6 +46,7 @@ class Weighted(Protocol):
     """As much of a Net as its weights concern."""
 
     name: str
+    context: Context
     class_names: list[str]
     columns: str
     steps: list[Step]
@@ -58,15 +60,19 @@ def load(net: Weighted, path: PathLike, *, resuming: bool = False, quiet: bool =
     """Copy a file's weights into the layers of the same name. A failed load changes nothing.
 
     `resuming` says that the file is a snapshot of this very net: every layer must be in it, and
-    layers with one name are told apart by their order. `quiet` logs nothing.
+    layers with one name are told apart by their order. `quiet` logs nothing. In a net that is only
+    for `serving`, products read their weights where the file was read to, until they are written.
     """
     where = f'"{path}"'
     everything = schema.read_weights(path)
     with _reshaped(net, {layer.name: len(layer.blobs) for layer in everything}):
         copies, wanted, unused = _match(net, everything, where, resuming)
+    in_products = {b for s in net.steps if s.type in _WEIGHT_AXES for b in s.layer.blobs}
     for blob, source in copies:
         values = source.data.reshape(blob.shape)
-        if blob.count > 2**20 and values.flags.c_contiguous and values.dtype == blob.data.dtype:
+        if net.context.serving and blob.count > 2**12 and blob in in_products:
+            blob.bind(values)
+        elif blob.count > 2**20 and values.flags.c_contiguous and values.dtype == blob.data.dtype:
             # On all threads, since touching new memory is slow.
             CpuOps(values.dtype).copy(values, blob.data)
         else:
@@ -367,7 +373,7 @@ def _fixed_by_design(step: Step) -> bool:
         for field, filler in settings.ListFields()
         if field.message_type is pb.FillerParameter.DESCRIPTOR
     }
-    if any(filler.type not in ("constant", "bilinear") for filler in fillers.values()):
+    if not all(map(is_fixed, fillers.values())):
         return False
     shift = fillers.pop("bias_filler", pb.FillerParameter()).value
     if step.type == "Scale":

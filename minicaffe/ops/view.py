@@ -38,6 +38,13 @@ class View:
         self.storage, self.shape, self.offset = storage, shape, offset
         self.strides = row_major(shape) if strides is None else strides
 
+    @staticmethod
+    def of(values: HostArray) -> "View":
+        """A copy of an array, in a storage of its own."""
+        view = View(Storage(values.dtype, values.size), values.shape)
+        view.over(view.storage.writable())[...] = values
+        return view
+
     def __repr__(self) -> str:
         return f"<View {self.shape} at {self.offset} of storage {id(self.storage):#x}>"
 

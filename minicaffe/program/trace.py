@@ -34,10 +34,7 @@ class Tracer(Ops):
         return View(Storage(self.dtype, prod(shape)), tuple(shape))
 
     def asarray(self, values: ArrayLike) -> View:
-        values = np.asarray(values)
-        view = self.zeros(values.shape)
-        view.storage.writable()[:] = values.reshape(-1)
-        return view
+        return View.of(np.asarray(values, self.dtype))
 
     def submit(self, op: Op) -> None:
         """Outside a trace, as in a layer's `reshape`, the operation runs at once."""

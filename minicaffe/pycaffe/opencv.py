@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from minicaffe import files
 from minicaffe.errors import NetError, format_shape, suggest
+from minicaffe.frozen.stand_in import FrozenPasses
 from minicaffe.layers.base import Context, Role
 from minicaffe.layers.detection.prior_box import box_sizes
 from minicaffe.net import TEST, Net
@@ -43,21 +44,20 @@ def _use_opencv_defaults(definition: pb.NetParameter) -> None:
             settings.confidence_threshold = 0
 
 
-def _result(step: Step, index: int) -> np.ndarray:
-    """A copy of a top, shaped as OpenCV shapes it."""
-    array = step.top[index].read()
+def _result(step: Step, array: np.ndarray, images: int) -> np.ndarray:
+    """One of a step's tops, shaped as OpenCV shapes it."""
     if step.type == "DetectionOutput":  # keep_top_k rows for each image, of which the last are 0
         rows = array[0, 0][array[0, 0, :, 1] >= 0]
-        room = step.bottom[0].shape[0] * step.layer_param.detection_output_param.keep_top_k
+        room = images * step.layer_param.detection_output_param.keep_top_k
         return np.pad(rows, [(0, max(room, len(rows), 1) - len(rows)), (0, 0)])[None, None]
-    return array.reshape(array.shape + (1,) * (2 - array.ndim)).copy()
+    return array.reshape(array.shape + (1,) * (2 - array.ndim))
 
 
 class OpenCVNet:
-    """The methods of `cv2.dnn.Net` that programs use. `net` is the minicaffe Net behind them."""
+    """The methods of `cv2.dnn.Net` that programs use."""
 
     def __init__(self, net: Net) -> None:
-        self.net = net
+        self._net, self._passes = net, FrozenPasses(net)
         written = {layer.name for layer in active_layers(net.definition)}
         self._layers = [
             (index, step)
@@ -67,6 +67,12 @@ class OpenCVNet:
         self._inputs: dict[str, np.ndarray] = {}
         self._nanoseconds = 0
 
+    @property
+    def net(self) -> Net:
+        """The minicaffe Net behind it."""
+        self._passes.share()
+        return self._net
+
     def setInput(
         self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike | None = 0
     ) -> None:
@@ -74,11 +80,11 @@ class OpenCVNet:
 
         As in OpenCV, channels for which `mean` has no value get 0.
         """
-        inputs = self.net.inputs
+        inputs = self._net.inputs
         if not inputs or (name and name not in inputs):
             raise NetError(f'the net has no input "{name}"; its inputs are {inputs}')
         name, array = name or inputs[0], np.array(blob, np.float32)
-        declared = self.net.blobs[name].shape
+        declared = self._net.blobs[name].shape
         if len(declared) == 4 and array.ndim != 4:
             raise NetError(
                 f'input "{name}" takes N×C×H×W, and the array is {format_shape(array.shape)}; '
@@ -112,28 +118,24 @@ class OpenCVNet:
 
     def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[tuple[np.ndarray, ...], ...]:
         """All the tops of each of these layers, as they are before later layers work in place."""
-        net, began = self.net, time.perf_counter_ns()
+        net, began = self._net, time.perf_counter_ns()
         require_trained(net)
         if missing := [name for name in net.inputs if name not in self._inputs]:
             raise NetError(f'input "{missing[0]}" has no value; call setInput before forward')
-        for name, array in self._inputs.items():
-            net.blobs[name].reshape(*array.shape)
-            net.blobs[name].data = array
         places = [self._find(name) for name in outBlobNames]
-        found, start = {}, 0
-        for index, tops in sorted(set(places)):
-            net.run_forward(start, index + 1)
-            found[index, tops] = tuple(_result(net.steps[index], top) for top in tops)
-            start = index + 1
+        tops = self._passes.run(self._inputs, [(i, top) for i, own in places for top in own])
+        images = len(next(iter(self._inputs.values()), [0]))
         self._nanoseconds = time.perf_counter_ns() - began
-        return tuple(found[place] for place in places)
+        return tuple(
+            tuple(_result(net.steps[i], tops[i, top], images) for top in own) for i, own in places
+        )
 
     def _find(self, name: str) -> tuple[int, tuple[int, ...]]:
         """A step's index, and which of its tops the name means."""
         for index, step in reversed(self._layers):
             if step.top and name in ("", step.name):
                 return index, tuple(range(len(step.top)))
-        for index, step in reversed(list(enumerate(self.net.steps))):
+        for index, step in reversed(list(enumerate(self._net.steps))):
             if name in (tops := [blob.name for blob in step.top]):
                 return index, (tops.index(name),)
         raise NetError(f'the net has no layer "{name}"{suggest(name, self.getLayerNames())}')
@@ -150,7 +152,7 @@ class OpenCVNet:
         """The ids of the layers whose results no other layer reads."""
         read, ids = set[str](), []
         own = {index: number for number, (index, _) in enumerate(self._layers, 1)}
-        for index, step in reversed(list(enumerate(self.net.steps))):
+        for index, step in reversed(list(enumerate(self._net.steps))):
             if index in own and step.top and read.isdisjoint(blob.name for blob in step.top):
                 ids.append(own[index])
             read.update(blob.name for blob in step.bottom)
@@ -191,7 +193,7 @@ def readNetFromCaffe(
         prototxt = decode_text(bytes(prototxt)) + "\n"
     definition = read_definition(prototxt, dialect="opencv")
     _use_opencv_defaults(definition)
-    net = Net(definition, TEST, context=Context(source=source_path(prototxt)))
+    net = Net(definition, TEST, context=Context(source=source_path(prototxt), serving=True))
     if isinstance(weights, str | os.PathLike):
         if weights:
             net.copy_from(weights)

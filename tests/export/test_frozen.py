@@ -25,7 +25,7 @@ def net():
     return build(SHAPE, CLASSIFIER)
 
 
-@pytest.mark.parametrize("engine", ["auto", "onnxruntime", "minicaffe"])
+@pytest.mark.parametrize("engine", ["onnxruntime", "minicaffe"])
 def test_the_same_calls_give_the_same_results(net, engine):
     frozen = net.freeze(engine)
     calls = [
@@ -48,7 +48,7 @@ def test_the_same_calls_give_the_same_results(net, engine):
     assert_same(frozen.forward_all(data=many), net.forward_all(data=many))
 
 
-@pytest.mark.parametrize("engine", ["auto", "onnxruntime", "minicaffe"])
+@pytest.mark.parametrize("engine", ["onnxruntime", "minicaffe"])
 def test_blobs_work_as_in_pycaffe(net, engine):
     frozen = net.freeze(engine)
     for seed in range(3):
@@ -70,7 +70,7 @@ def test_other_sizes_share_one_model(layers):
     for size in [*range(8, 30, 3)] * 2:
         x = noise(1, 3, size, size + 2)
         assert_same(frozen.forward(data=x), net.forward(data=x))
-    assert len(frozen._plans) == 2
+    assert len(frozen._engine.plans) == 2
 
 
 @pytest.mark.parametrize("settings", ["", "beta: 0.4 k: 2 local_size: 3"])
@@ -107,23 +107,24 @@ def test_threads_get_their_own_results(net, engine):
         ({"start": "cnv1", "data": noise(*SHAPE)}, 'did you mean "conv1"'),
     ],
 )
-def test_mistakes_are_explained_and_do_no_harm(net, call, message):
-    frozen = net.freeze("onnxruntime")
+@pytest.mark.parametrize("engine", ["onnxruntime", "minicaffe"])
+def test_mistakes_are_explained_and_do_no_harm(net, call, message, engine):
+    frozen = net.freeze(engine)
     with pytest.raises(NetError, match=message):
         frozen.forward(**call)
     assert_same(frozen.forward(data=noise(*SHAPE)), net.forward(data=noise(*SHAPE)))
 
 
 def test_threads_do_not_wait_for_each_other(net):
-    frozen, both_inside = net.freeze(), threading.Barrier(2, timeout=30)
-    [plan] = frozen._plans
+    frozen, both_inside = net.freeze("onnxruntime"), threading.Barrier(2, timeout=30)
+    [plan] = frozen._engine.plans
 
     class Meeting:
         def run(self, *arguments):
             both_inside.wait()
             return plan.session.run(*arguments)
 
-    frozen._plans[0] = plan._replace(session=Meeting())
+    frozen._engine.plans[0] = plan._replace(session=Meeting())
     inputs = [noise(*SHAPE, seed=seed) for seed in range(2)]
     with ThreadPoolExecutor(2) as pool:
         results = list(pool.map(lambda x: frozen.forward(data=x), inputs))
@@ -131,13 +132,13 @@ def test_threads_do_not_wait_for_each_other(net):
         assert_same(found, net.forward(data=x))
 
 
-def test_engines_race_only_on_request(net, monkeypatch):
-    times = iter([1, 2])  # ours, then ONNX Runtime's
-    monkeypatch.setattr("minicaffe.inference.frozen._seconds", lambda work: next(times))
-    assert net.freeze().engine == "onnxruntime"
-    assert net.freeze("auto").engine == "minicaffe"
+def test_the_engine_is_fixed(net):
+    assert net.freeze().engine == "minicaffe"
+    assert net.freeze("onnxruntime").engine == "onnxruntime"
     with pytest.raises(NetError, match="engine must be"):
-        net.freeze("fastest")
+        net.freeze("auto")
+    with pytest.raises(NetError, match="for the default engine"):
+        net.freeze("onnxruntime", "bfloat16")
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])

@@ -81,7 +81,9 @@ def _map(
                 at[k].load(i & -steps[k], used) if k in at else splat(numbers[k])
                 for k in range(expression.inputs)
             ]
-            for k, result in enumerate(expression.evaluate(inputs, _apply), expression.inputs):
+            for k, result in enumerate(
+                expression.evaluate(inputs, apply_operator), expression.inputs
+            ):
                 result = splat(result)
                 if k not in reductions:
                     at[k].store(i, result, used)
@@ -102,7 +104,7 @@ def _map(
                 run_row({k: arrays[k] + offset for k, offset in offsets.items()})
 
 
-def _apply(op: str, *operands: Real) -> Value:
+def apply_operator(op: str, *operands: Real) -> Value:
     first = next(operand for operand in operands if isinstance(operand, Value))
     if op in ("add", "sub", "mul", "div", "neg"):  # conditions count as 0 and 1
         operands = tuple(map(splat, operands))

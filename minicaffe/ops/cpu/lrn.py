@@ -57,6 +57,10 @@ def _nearby(
     return total.get()
 
 
+def normalised(x: Vector, base: Vector, beta: Real) -> Vector:
+    return x * exp(-beta * log(base))
+
+
 def _forward(
     task: Value,
     _: Pointer,
@@ -72,7 +76,7 @@ def _forward(
             for i, used in vectors(count):
                 at = start + c * p.pixels + i
                 base = k + alpha * _nearby(x + start + i, p.pixels, c, used, p, squared=True)
-                y.store(at, x.load(at, used) * exp(-beta * log(base)), used)
+                y.store(at, normalised(x.load(at, used), base, beta), used)
 
 
 def _backward(
@@ -93,7 +97,7 @@ def _backward(
                 at = start + c * p.pixels + i
                 base = k + alpha * _nearby(x + start + i, p.pixels, c, used, p, squared=True)
                 diff = dy.load(at, used)
-                dx.store(at, diff * exp(-beta * log(base)), used)
+                dx.store(at, normalised(diff, base, beta), used)
                 terms.store(c * p.run + i, diff * y.load(at, used) / base)
         for c in loop(p.channels):
             for i, used in vectors(count):

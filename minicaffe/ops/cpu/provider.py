@@ -16,6 +16,8 @@ from minicaffe.ops.cpu.jit.kernel import Kernel, Plan
 from minicaffe.ops.cpu.jit.simd import Pointer, Value
 from minicaffe.ops.cpu.jit.workspace import Plans, Workspace
 from minicaffe.ops.cpu.matmul.choose import matmul
+from minicaffe.ops.cpu.serving import choose as serving
+from minicaffe.ops.cpu.serving import planes
 from minicaffe.ops.cpu.windows import table_bytes
 from minicaffe.ops.op import Op
 from minicaffe.ops.storage import Storage
@@ -34,6 +36,11 @@ _LOWERINGS: dict[str, Plan] = {
     "sum_pool_grad": pooling.sum_pool_grad,
     "lrn": lrn.lrn,
     "lrn_grad": lrn.lrn_grad,
+    # Those that a frozen net's passes write, on channels-last views.
+    "packed_convolve": serving.convolve,
+    "packed_max_pool": planes.max_pool,
+    "packed_sum_pool": planes.sum_pool,
+    "packed_lrn": planes.lrn,
 }
 _apply: Plan = elementwise.apply
 

@@ -38,8 +38,12 @@ class Geometry:
             for n, count, kernel, stride, pad, dilation in zip(size, result, *window, strict=True)
         )
         self.cells = prod(self.padded)
-        self.origins = offsets(result, window.stride, zeros, self.padded)
+        self._result, self._stride = result, window.stride
         self.taps = offsets(window.kernel, window.dilation, zeros, self.padded)
+
+    @cached_property
+    def origins(self) -> Table:
+        return offsets(self._result, self._stride, (0,) * len(self.size), self.padded)
 
     @cached_property
     def inside(self) -> Table:

@@ -18,7 +18,7 @@ from minicaffe.ops.array import DType, Shape, Window
 from minicaffe.ops.cpu.conv.direct import MarkedRows
 from minicaffe.ops.cpu.conv.guard import Guard, Peaks, Sizes
 from minicaffe.ops.cpu.conv.plans import DataGrad, Forward, WeightGrad, in_copies
-from minicaffe.ops.cpu.conv.winograd_matrices import POINTS, TILE, Matrix, matrices, transform
+from minicaffe.ops.cpu.conv.winograd_matrices import KERNELS, TILE, Matrix, matrices, transform
 from minicaffe.ops.cpu.jit.kernel import Body, Fixed, Kernel, Words
 from minicaffe.ops.cpu.jit.partition import ceil_div, divide, round_up, task_ranges
 from minicaffe.ops.cpu.jit.simd import (
@@ -55,7 +55,7 @@ _FLIPPED_CHANNELS_AHEAD = 2  # the same, when a channel's weights lie far from t
 # How much weaker than its neighbours a window may be, which bounds how much larger its relative
 # error is. Pixels of 1 and 255 may be neighbours, gradients are uneven by nature, and a weight's
 # gradient is summed over all windows.
-_FORWARD_RATIO, _DATA_GRAD_RATIO, _WEIGHT_GRAD_RATIO = 512, 1024, 4096
+FORWARD_RATIO, _DATA_GRAD_RATIO, _WEIGHT_GRAD_RATIO = 512, 1024, 4096
 
 
 @dataclass
@@ -377,7 +377,7 @@ class Winograd:
         kernel, pad = window.kernel[0], window.pad[0]
         square = Window((kernel, kernel), (1, 1), (pad, pad), (1, 1))
         fits = min(*x[2:], *y[2:]) >= TILE
-        return kernel in POINTS and pad < kernel and window == square and fits
+        return kernel in KERNELS and pad < kernel and window == square and fits
 
     def __init__(self, x: Shape, w: Shape, y: Shape, window: Window, dtype: DType) -> None:
         self.x, self.y, self.dtype = x, y, dtype
@@ -424,7 +424,7 @@ class Winograd:
         return _Planned(whole, parts[2], guard, direct)
 
     def forward(self) -> Forward:
-        sizes = self.x, self.y, self.pad, _BLOCK_TILES, _FORWARD_RATIO
+        sizes = self.x, self.y, self.pad, _BLOCK_TILES, FORWARD_RATIO
         kernel, _, guard, direct = self._kernel(_convolve, *sizes, flipped=False)
         return guard.convolution(kernel, direct.forward())
 

@@ -233,3 +233,10 @@ class Code(Executable):
             self._pool.start()
         stopped = self._runner(self._address)
         return self._checks[stopped - self._first] if stopped else None
+
+
+def run_now(kernel: Kernel, dtype: DType, *arguments: Argument) -> None:
+    code = Code(Workspace(), Plans(), dtype)
+    code.launch(kernel, *arguments)
+    code.finish()
+    code.run()

@@ -73,7 +73,10 @@ def _compile(symbol: str, words: int, write: Variadic[Value | None]) -> bytes:
 
     parsed = llvm.parse_assembly(str(module), llvm.create_context())
     parsed.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Kernels spell out their own vectors and unrolling. LLVM's would only triple the time here.
+    tuning.loop_unrolling = tuning.loop_interleaving = False
+    tuning.loop_vectorization = tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(parsed, passes)
     return bytes(machine.emit_object(parsed))

@@ -138,6 +138,10 @@ class Value(Symbol):
     def __rshift__(self, other: "Int") -> "Value":
         return self.apply("shr", self, other)
 
+    def is_below(self, limit: "Value") -> "Value":
+        """0 ≤ self < limit, in one comparison."""
+        return Value(context.builder.icmp_unsigned("<", self.raw, limit.raw))
+
     def bits(self, element: ir.Type) -> "Value":
         """The same bits as a vector of another element type."""
         return Value(context.builder.bitcast(self.raw, vector_of(element)))
@@ -173,6 +177,20 @@ def splat(value: Real) -> Vector:
 def fma(a: Real, b: Real, c: Real) -> Vector:
     """a·b + c, in one instruction where there is one."""
     return splat(a).apply("fmuladd", splat(a), b, c)
+
+
+def pairs_of(first: Vector, second: Vector) -> Vector:
+    """Two vectors rounded to bfloat16, one after the other, so that each lane holds a pair."""
+    kind = ir.VectorType(ir.IntType(16), 2 * context.lanes)
+    return Value(call("llvm.x86.avx512bf16.cvtne2ps2bf16.512", kind, second.raw, first.raw)).bits(
+        context.real
+    )
+
+
+def fma_of_pairs(a: Vector, b: Vector, c: Vector) -> Vector:
+    """c + the dot product of each lane's pairs. Both need `target.has_bfloat16`."""
+    pairs = a.bits(I32).raw, b.bits(I32).raw
+    return Value(call("llvm.x86.avx512bf16.dpbf16ps.512", c.raw.type, c.raw, *pairs))
 
 
 def magnitude(values: Vector) -> Vector:

@@ -35,6 +35,10 @@ def vector_bytes() -> int:
     return 64 if "+avx512f" in processor()[1] else 32
 
 
+def has_bfloat16() -> bool:
+    return "+avx512bf16" in processor()[1] and vector_bytes() == 64
+
+
 def lanes_of(dtype: DTypeLike) -> int:
     """The number of elements in a vector."""
     return vector_bytes() // np.dtype(dtype).itemsize

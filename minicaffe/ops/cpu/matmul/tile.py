@@ -6,7 +6,7 @@ so an image need never be rearranged into a matrix. The right factors come as ve
 panel, which is packed so that they follow one another.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from minicaffe.ops.cpu.jit.partition import ceil_div, share
 from minicaffe.ops.cpu.jit.simd import (
@@ -44,18 +44,35 @@ def each_width(width: Value) -> Iterator[int]:
             yield known
 
 
+class Tile:
+    """Sums in registers. `product(a, b, c)` is a·b + c."""
+
+    def __init__(
+        self, rows: int, width: int, product: Callable[[Vector, Vector, Vector], Vector] = fma
+    ) -> None:
+        self._sums = [[Variable(splat(0)) for _ in range(width)] for _ in range(rows)]
+        self._product = product
+
+    def add(self, rows: Sequence[Pointer], offset: Value, panel: Pointer) -> None:
+        """tile[r][v] += rows[r][offset]·panel[v]"""
+        columns = [panel.load(v * context.lanes) for v in range(len(self._sums[0]))]
+        for row, totals in zip(rows, self._sums, strict=True):
+            factor = splat(row[offset])
+            for column, total in zip(columns, totals, strict=True):
+                total.set(self._product(factor, column, total.get()))
+
+    def sums(self) -> list[list[Vector]]:
+        return [[total.get() for total in totals] for totals in self._sums]
+
+
 def multiply(
     rows: Sequence[Pointer], width: int, terms: Iterator[tuple[Value, Pointer]]
 ) -> list[list[Vector]]:
-    """tile[r][v] = Σ rows[r][offset]·panel[v], over the (offset, panel) pairs of a `loop`."""
-    sums = [[Variable(splat(0)) for _ in range(width)] for _ in rows]
+    """A tile's sums over the (offset, panel) pairs of a `loop`."""
+    tile = Tile(len(rows), width)
     for offset, panel in terms:
-        columns = [panel.load(v * context.lanes) for v in range(width)]
-        for row, totals in zip(rows, sums, strict=True):
-            factor = splat(row[offset])
-            for column, total in zip(columns, totals, strict=True):
-                total.set(fma(factor, column, total.get()))
-    return [[total.get() for total in totals] for totals in sums]
+        tile.add(rows, offset, panel)
+    return tile.sums()
 
 
 def store_tile(tile: list[list[Vector]], out: Pointer, add: bool = False) -> None:

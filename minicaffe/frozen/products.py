@@ -1,0 +1,189 @@
+"""Convolutions and inner products on packed weights, each with the formulas that follow it."""
+
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from math import inf, prod
+from typing import cast
+
+import numpy as np
+
+from minicaffe.ops import Op, Window
+from minicaffe.ops.cpu import Epilogue, Filters
+from minicaffe.ops.formula import Expression, Formula, Term, rectified, results_of, trace
+from minicaffe.ops.storage import Storage
+from minicaffe.ops.view import View
+
+Pack = Callable[[View, int], Filters]
+"""Gives the packed form of weights (K, C/groups, kh, kw), for a number of groups."""
+Line = tuple[np.ndarray | float, np.ndarray | float]
+"""A scale and a shift, each a number or a value for each channel."""
+Given = float | np.ndarray | View | None
+"""A formula's operand: a number, a value for each channel, an array like the result, or with None
+the result so far."""
+
+_ONE_TAP = Window((1, 1), (1, 1), (0, 0), (1, 1))
+_COSTLY = {"exp", "log", "tanh"}  # They would be compiled once for every vector of a tile.
+_MOST_NODES = 12
+
+
+def _is_whole(view: View) -> bool:
+    return view.offset == 0 and view.size == view.storage.count and view.is_contiguous
+
+
+def _line(expression: Expression, operands: list[Given], start: Line) -> Line | None:
+    """A formula of `start` as one scale and shift, if it is such."""
+
+    def apply(op: str, *values: Line | np.ndarray | float | None) -> object:
+        if op == "neg":
+            op, values = "mul", (*values, -1.0)
+        if op not in ("add", "sub", "mul", "div") or any(value is None for value in values):
+            return None
+        a, b = values
+        if isinstance(b, tuple) and op != "div" and not isinstance(a, tuple):
+            a, b, op = ((-b[0], -b[1]), a, "add") if op == "sub" else (b, a, op)
+        if isinstance(b, tuple) or b is None or a is None:
+            return None
+        combine = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}[op]
+        if not isinstance(a, tuple):
+            return combine(a, b)
+        return a[0] if op in ("add", "sub") else combine(a[0], b), combine(a[1], b)
+
+    inputs = [start if x is None else None if isinstance(x, View) else x for x in operands]
+    with np.errstate(all="ignore"):
+        [result] = expression.evaluate(cast("list[object]", inputs), apply)
+    return cast(Line, result) if isinstance(result, tuple) else None
+
+
+@lru_cache(maxsize=1024)
+def _chained(inner: Formula | None, count: int, outer: Formula, wiring: str) -> Formula:
+    """`outer` after `inner`, which has `count` operands besides the sums. Each letter of `wiring`
+    gives `outer` the result so far (y), the next operand (o), or the number 1."""
+
+    def formula(y: Term, *operands: Term) -> tuple[Term, ...]:
+        y, own = results_of(inner, y, *operands[:count])[0] if inner else y, iter(operands[count:])
+        given = [y if wire == "y" else next(own) if wire == "o" else 1.0 for wire in wiring]
+        return results_of(outer, *cast("list[Term]", given))
+
+    return formula
+
+
+class _Product:
+    """One, while formulas may still join it."""
+
+    def __init__(self, op: Op, x: View, filters: Filters, y: View, window: Window) -> None:
+        self.op, self.x, self.filters, self.y, self.window = op, x, filters, y, window
+        self.line: Line = 1.0, 0.0
+        self.formula: Formula | None = None
+        self.operands: list[float | np.ndarray | View] = []
+        self.low = -inf
+
+    def given(self, operand: object, out: View, constants: Collection[Storage]) -> list[Given]:
+        """What a map's operand is to the product, in a list that is empty if it cannot be used."""
+        if type(operand) is not View:
+            return [float(operand)] if isinstance(operand, int | float | np.generic) else []
+        if operand.storage not in constants:
+            fits = operand.shape == out.shape and _is_whole(operand)
+            is_y = operand.storage is self.y.storage
+            return [None if is_y else operand.reshape(self.y.shape)] if fits else []
+        if operand.size == 1:
+            return [float(operand.read().item())]
+        channels, pixels = self.y.shape[1], prod(self.y.shape[2:])
+        axis = (
+            operand.shape.index(channels) - len(operand.shape) if channels in operand.shape else 0
+        )
+        is_lined_up = (
+            axis and operand.size == channels and prod(out.shape[axis:]) == channels * pixels
+        )
+        return [operand.read().reshape(-1).astype(np.float64)] if is_lined_up else []
+
+    def take(self, formula: Formula, operands: list[Given]) -> bool:
+        """Follow what it does already with a formula, if that can be."""
+        if self.low == 0:
+            return False
+        if formula is rectified:
+            self.low = 0.0
+            return True
+        expression = trace(formula, len(operands))
+        line = None if self.formula else _line(expression, operands, self.line)
+        if line and np.isfinite(line[0] + line[1]).all():
+            self.line = line
+            return True
+        is_one = [isinstance(x, float) and x == 1 for x in operands]
+        wiring = "".join(
+            "y" if x is None else "1" if one else "o"
+            for x, one in zip(operands, is_one, strict=True)
+        )
+        if "1" in wiring and not expression.nodes:
+            return False
+        own = self.operands + [
+            x for x, w in zip(operands, wiring, strict=True) if w == "o" and x is not None
+        ]
+        whole = _chained(self.formula, len(self.operands), formula, wiring)
+        nodes = trace(whole, 1 + len(own)).nodes
+        is_cheap = len(nodes) <= _MOST_NODES and _COSTLY.isdisjoint(op for op, _ in nodes)
+        if is_cheap and sum(isinstance(x, View) for x in own) <= 1:
+            self.formula, self.operands = whole, own
+        return self.formula is whole
+
+    def finished(self, halved: bool) -> Op:
+        def per_channel(values: np.ndarray | float) -> View:
+            return View.of(np.full(self.y.shape[1], values, self.y.storage.dtype))
+
+        own = [per_channel(x) if isinstance(x, np.ndarray) else x for x in self.operands]
+        like_y = next((i for i, x in enumerate(self.operands) if isinstance(x, View)), None)
+        epilogue = Epilogue(self.formula and trace(self.formula, 1 + len(own)), like_y)
+        inputs = self.x, self.low, *map(per_channel, self.line), *own
+        settings = self.filters, self.window, epilogue, halved
+        return Op("packed_convolve", inputs, (self.y,), (), settings, self.op.blame)
+
+
+def _product(op: Op, weights: Collection[Storage], pack: Pack) -> _Product | None:
+    if op.name not in ("convolve", "matmul") or not op.outputs:
+        return None
+    x, w, *rest = cast("tuple[View, ...]", op.inputs)
+    y, bias = op.writes()[0], rest[0] if rest else None
+    is_fixed = w.storage in weights and (bias is None or bias.storage in weights)
+    if not (is_fixed and _is_whole(x) and _is_whole(y) and x.storage is not y.storage):
+        return None
+    if op.name == "matmul":
+        x, y = (each.reshape((*each.shape, 1, 1)) for each in (x, y))
+        return _Product(op, x, pack(w.T[..., None, None], 1), y, _ONE_TAP)
+    if len(x.shape) != 4:
+        return None
+    product = _Product(op, x, pack(w, x.shape[1] // w.shape[1]), y, cast(Window, op.settings[0]))
+    product.line = 1.0, 0.0 if bias is None else bias.read().astype(np.float64)
+    return product
+
+
+def join_products(
+    ops: list[Op],
+    weights: Collection[Storage],
+    constants: Collection[Storage],
+    kept: Collection[Storage],
+    pack: Pack,
+    halved: bool,
+) -> list[Op]:
+    """Replace each product of fixed weights, and the maps right after it, by one operation."""
+    last_read = {view.storage: index for index, op in enumerate(ops) for view in op.reads()}
+
+    def joins(product: _Product, op: Op, index: int) -> bool:
+        if op.name != "map" or op.totals or len(op.outputs) != 1:
+            return False
+        y, out = product.y, op.writes()[0]
+        is_spent = y.storage not in kept and last_read.get(y.storage) == index
+        if not (_is_whole(out) and out.size == y.size and (out.storage is y.storage or is_spent)):
+            return False
+        operands = [each for x in op.inputs for each in product.given(x, out, constants)]
+        others = [x.storage for x in (product.x, *product.operands, *operands) if type(x) is View]
+        is_usable = len(operands) == len(op.inputs) and any(x is None for x in operands)
+        if not (is_usable and out.storage not in others):
+            return False
+        if is_taken := product.take(cast(Formula, op.settings[0]), operands):
+            product.y = out.reshape(y.shape)
+        return is_taken
+
+    joined: list[Op | _Product] = []
+    for index, op in enumerate(ops):
+        if not (joined and isinstance(last := joined[-1], _Product) and joins(last, op, index)):
+            joined.append(_product(op, weights, pack) or op)
+    return [each.finished(halved) if isinstance(each, _Product) else each for each in joined]

@@ -1,0 +1,79 @@
+"""A frozen copy that runs in place of a net, which the user may still ask for."""
+
+import zlib
+
+import numpy as np
+
+from minicaffe.frozen.engine import Arrays, OwnEngine, can_stand_in
+from minicaffe.net import Net
+from minicaffe.net.rewrite import input_names
+from minicaffe.net.roles import is_loss_or_metric, reads_data
+
+Top = tuple[int, int]
+"""A step's index, and which of its tops."""
+
+
+class FrozenPasses:
+    """Results always come from the copy, so they do not depend on who has looked at the net.
+
+    Once the net is shared, it runs too, so that its blobs can be read, and a change to its weights
+    makes a new copy.
+    """
+
+    def __init__(self, net: Net) -> None:
+        self._net = net
+        specs = [step.layer_param for step in net.steps]
+        is_whole = not any(is_loss_or_metric(s) or reads_data(s) or not s.top for s in specs)
+        is_whole &= list(net.inputs) == input_names(net.definition)
+        self._can_stand_in = is_whole and can_stand_in(net)  # The copy has the very same steps.
+        self._engine: OwnEngine | None = None
+        self._checksum: int | None = None  # of the weights, if the net is shared
+        self._owed: tuple[Arrays, list[Top]] | None = None  # a pass that the net has not run
+
+    def share(self) -> None:
+        if self._checksum is None:
+            self._checksum = self._sum_weights()
+        if self._owed:
+            self._run_plainly(*self._owed)
+
+    def run(self, inputs: Arrays, tops: list[Top]) -> dict[Top, np.ndarray]:
+        """Copies of some tops, as they are before later layers work in place."""
+        net = self._net
+        if not (self._can_stand_in and net.context.device.ops.on_host):
+            return self._run_plainly(inputs, tops)
+        if self._checksum is not None:
+            self._run_plainly(inputs, tops)
+            if self._checksum != (checksum := self._sum_weights()):
+                self._engine, self._checksum = None, checksum
+        if self._engine is None:
+            net.shapes_for({name: array.shape for name, array in inputs.items()})
+            self._engine = OwnEngine(net)
+        found, last = dict[Top, np.ndarray](), max(tops)[0] + 1
+        stops: dict[int, list[Top]] = {}
+        for index, top in tops:
+            storage = net.steps[index].top[top].data_storage
+            later = (s.top[i].data_storage for s in net.steps[index + 1 : last] for i in s.in_place)
+            stops.setdefault(index + 1 if storage in later else last, []).append((index, top))
+        for stop, own in stops.items():
+            names = [net.steps[index].top[top].name for index, top in own]
+            arrays = self._engine.run(inputs, stop, tuple(names))
+            found.update(zip(own, map(arrays.__getitem__, names), strict=True))
+        self._owed = (dict(inputs), tops) if self._checksum is None else None
+        return found
+
+    def _run_plainly(self, inputs: Arrays, tops: list[Top]) -> dict[Top, np.ndarray]:
+        net, found, start = self._net, {}, 0
+        self._owed = None
+        for name, array in inputs.items():
+            net.blobs[name].reshape(*array.shape)
+            net.blobs[name].data = array
+        for index, top in sorted(tops):
+            net.run_forward(start, index + 1)
+            found[index, top], start = net.steps[index].top[top].read().copy(), index + 1
+        return found
+
+    def _sum_weights(self) -> int:
+        total = 0
+        for blob in (blob for layer in self._net.layers for blob in layer.blobs):
+            total = zlib.crc32(blob.read().reshape(-1).view(np.uint8).data, total)
+        return total
