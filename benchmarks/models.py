@@ -6,6 +6,7 @@ import numpy as np
 
 import minicaffe
 from benchmarks import zoo
+from minicaffe.export import write_onnx
 from minicaffe.layers import Context
 from minicaffe.schema import pb, read_net, to_text
 
@@ -62,10 +63,10 @@ def write_step(definition, batch, folder):
     return {"work": "step", "net": str(net), "solver": str(solver)}
 
 
-def write_forward(definition, folder):
-    """Write a deploy net at batch 1 and weights with plausible BatchNorm statistics."""
+def write_forward(definition, folder, batch=1, exported=False):
+    """Write a deploy net and weights with plausible BatchNorm statistics, and perhaps its ONNX."""
     path, weights = folder / "deploy.prototxt", folder / "deploy.caffemodel"
-    path.write_text(to_text(deploy(definition, 1)))
+    path.write_text(to_text(deploy(definition, batch)))
     minicaffe.set_random_seed(1)
     net = minicaffe.Net(path)
     for layer in net.layers:
@@ -74,7 +75,11 @@ def write_forward(definition, folder):
             layer.blobs[1].data = layer.blobs[2].data = 1
     net.save(weights)
     shapes = {name: net.blobs[name].shape for name in net.inputs}
-    return {"work": "forward", "net": str(path), "weights": str(weights), "inputs": shapes}
+    job = {"work": "forward", "net": str(path), "weights": str(weights), "inputs": shapes}
+    if exported:
+        job["onnx"] = str(folder / "deploy.onnx")
+        write_onnx(net, job["onnx"], dynamic=False)
+    return job
 
 
 def multiply_adds(job):

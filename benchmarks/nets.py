@@ -26,7 +26,7 @@ def main():
     print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s")
     races = {
         "step": ("Training step", ["minicaffe", "caffe", "pytorch"]),
-        "forward": ("Forward, batch 1", ["minicaffe", "caffe", "opencv", "frozen", "onnxruntime"]),
+        "forward": ("Forward, batch 1", ["minicaffe", "caffe", "opencv"]),
     }
     for work in [args.only] if args.only else races:
         title, peers = races[work]

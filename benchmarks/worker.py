@@ -48,6 +48,8 @@ def pycaffe(job):
         return lambda: caffe.Net(job["net"], caffe.TEST, weights=job["weights"])
     net = caffe.Net(job["net"], job.get("phase", caffe.TEST), weights=job.get("weights"))
     fill(net, job)
+    if job["peer"] == "frozen":
+        net = net.freeze(precision=job.get("precision", "float32"))
     if job["work"] == "pyramid":
         return pyramid(net, job)
     if job["work"] == "backward":
@@ -57,22 +59,25 @@ def pycaffe(job):
     if "inputs" not in job:
         return lambda: [net._forward(0, len(net.layers) - 1) for _ in range(job.get("repeat", 1))]
     inputs = given(job)
-    if job["peer"] == "frozen":
-        net = net.freeze("auto")
     return lambda: net.forward(**inputs)
 
 
+def sizes(job):
+    """Lists of images, whose sizes differ from one list to the next."""
+    image = noise((1, 3, 700, 900))
+    for extra in itertools.count():
+        shapes = [(int(480 * s) + extra % 23, int(640 * s) + extra % 19) for s in job["scales"]]
+        yield [image[:, :, :height, :width].copy() for height, width in shapes]
+
+
 def pyramid(net, job):
-    """Ten scales of an image whose size differs at every call."""
-    image, extras = noise((1, 3, 700, 900)), itertools.count()
+    """An image at some scales, whose size differs at every call."""
+    images, blob = sizes(job), net.blobs[net.inputs[0]]
 
     def run():
-        extra = next(extras)
-        for level in range(10):
-            scale = 0.6 * 0.709**level
-            height, width = int(480 * scale) + extra % 23, int(640 * scale) + extra % 19
-            net.blobs[net.inputs[0]].reshape(1, 3, height, width)
-            net.blobs[net.inputs[0]].data[...] = image[:, :, :height, :width]
+        for image in next(images):
+            blob.reshape(*image.shape)
+            blob.data[...] = image
             net.forward()
 
     return run
@@ -97,30 +102,36 @@ def opencv(job):
     import cv2
 
     net = cv2.dnn.readNetFromCaffe(job["net"], job.get("weights", ""))
-    inputs = given(job)
     outputs = net.getUnconnectedOutLayersNames()
+    if job["work"] == "pyramid":
+        calls = ([{"": image} for image in images] for images in sizes(job))
+    else:
+        calls = itertools.repeat([given(job)])
 
     def run():
-        for name, array in inputs.items():
-            net.setInput(array, name)
-        net.forward(outputs)
+        for inputs in next(calls):
+            for name, array in inputs.items():
+                net.setInput(array, name)
+            net.forward(outputs)
 
     return run
 
 
 def onnx_runtime(job):
     import onnxruntime
-    import torch
 
-    from benchmarks.torch_peer import Model
-
-    model, path = Model(job["net"], 1), job["net"] + ".onnx"
-    torch.onnx.export(
-        model, tuple(model.example()), path, input_names=[*model.inputs], dynamo=False
-    )
-    session = onnxruntime.InferenceSession(path)
-    inputs = {name: noise(shape) for name, shape in model.inputs.items()}
+    session, inputs = onnxruntime.InferenceSession(job["onnx"]), given(job)
     return lambda: session.run(None, inputs)
+
+
+def open_vino(job):
+    import openvino
+
+    precision = {"float32": "f32", "bfloat16": "bf16"}[job.get("precision", "float32")]
+    settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
+    request = openvino.Core().compile_model(job["onnx"], "CPU", settings).create_infer_request()
+    inputs = given(job)
+    return lambda: request.infer(inputs)
 
 
 def count_until(stop):
@@ -138,7 +149,12 @@ def peak_bytes():
 def main():
     answers = os.fdopen(os.dup(1), "w", 1)
     os.dup2(2, 1)
-    peers = {"pytorch": pytorch, "opencv": opencv, "onnxruntime": onnx_runtime}
+    peers = {
+        "pytorch": pytorch,
+        "opencv": opencv,
+        "onnxruntime": onnx_runtime,
+        "openvino": open_vino,
+    }
     job = None
     for line in sys.stdin:
         asked, seconds = json.loads(line)

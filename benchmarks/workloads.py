@@ -1,10 +1,12 @@
 """Readers, commands and odd jobs on synthetic data: python -m benchmarks.workloads [NAME ...]"""
 
+import gc
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 from statistics import median
 
@@ -191,6 +193,52 @@ def start(folder, args):
         table.add(name, {"minicaffe": timed(MINICAFFE + words, folder, 1 if cold else 3, **cache)})
 
 
+CLASSIFY = """import cv2, {0}
+net = {0}.readNetFromCaffe("deploy.prototxt", "deploy.caffemodel")
+net.setInput(cv2.dnn.blobFromImage(cv2.imread("500_0.jpg"), 1, (224, 224)))
+print(net.forward().argmax())"""
+
+
+def picture(folder, args):
+    """A whole process that classifies one picture."""
+    definition = zoo.definition("ResNet-50")[0]
+    models.write_forward(definition, folder)
+    (folder / "deploy.prototxt").write_text(to_text(definition))
+    predict = ["predict", "deploy.prototxt", "-weights", "deploy.caffemodel"]
+    table = Table("One ResNet-50 picture", ["minicaffe", "opencv"])
+    peer = [sys.executable, "-c", CLASSIFY.format("cv2.dnn")]
+    for name, command in (
+        ("predict", [*MINICAFFE, *predict, *photographs(folder, 1, (500, 375))]),
+        ("readNetFromCaffe", [sys.executable, "-c", CLASSIFY.format("minicaffe")]),
+    ):
+        cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
+        first = timed(command, folder, 1, **cache)
+        turns = [(timed(command, folder, 1, **cache), timed(peer, folder, 1)) for _ in range(7)]
+        ours, theirs = (sorted(times)[3] for times in zip(*turns, strict=True))
+        table.add(name, {"minicaffe": ours, "opencv": theirs})
+        table.add(f"{name}, nothing compiled yet", {"minicaffe": first, "opencv": theirs})
+
+
+def memory(folder, args):
+    """What a net holds in arrays at batch 8, less the size of its weights."""
+    print("\n| MB | frozen | unfrozen |\n| --- | --- | --- |")
+    arrays = [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+    for name in ("ResNet-152", "GoogLeNet"):
+        job, sizes = models.write_forward(zoo.definition(name)[0], folder, 8), []
+        for prepare in (minicaffe.Net.freeze, lambda net: net):
+            tracemalloc.start()
+            net = prepare(minicaffe.Net(job["net"], weights=job["weights"]))
+            for _ in range(4):
+                net.forward()
+            gc.collect()
+            held = sum(
+                each.size for each in tracemalloc.take_snapshot().filter_traces(arrays).traces
+            )
+            tracemalloc.stop()
+            sizes.append((held - os.path.getsize(job["weights"])) / 1e6)
+        print(f"| {name} | {sizes[0]:,.0f} | {sizes[1]:,.0f} |")
+
+
 def load(folder, args):
     definition = zoo.definition("VGG-16")[0]
     job = models.write_forward(definition, folder)
@@ -207,8 +255,13 @@ def pyramid(folder, args):
         x = L.PReLU(zoo.conv(x, outputs, 3), in_place=True)
         x = zoo.pool(x, 2) if outputs == 10 else x
     job = models.write_forward(to_proto(L.Softmax(zoo.conv(x, 2)), zoo.conv(x, 4)), folder)
-    table = Table("A new size at every call", ["minicaffe", "caffe"])
-    table.add("Ten scales of 640×480", race({**job, "work": "pyramid"}, table.peers, args))
+    table = Table("A new size at every call", ["frozen", "minicaffe", "opencv", "caffe"])
+    scales = [0.6 * 0.709**level for level in range(10)]
+    job.update(work="pyramid", scales=scales)
+    table.add("MTCNN, ten scales of 640×480", race(job, table.peers, args))
+    if args.detector:
+        job.update(net=args.detector[0], weights=args.detector[1], scales=[0.6])
+        table.add(Path(job["net"]).stem, race(job, table.peers[:3], args))
 
 
 def detection(folder, args):
@@ -260,12 +313,11 @@ def depth(folder, args):
 
 
 def main():
-    workloads = {
-        f.__name__: f
-        for f in (readers, train, busy, workers, start, load, pyramid, detection, depth)
-    }
+    every = readers, train, busy, workers, start, picture, memory, load, pyramid, detection, depth
+    workloads = {f.__name__: f for f in every}
     parser = options(__doc__)
     parser.add_argument("names", nargs="*", default=workloads, help=", ".join(workloads))
+    parser.add_argument("--detector", nargs=2, metavar=("NET", "WEIGHTS"), help="for pyramid")
     args = parser.parse_args()
     for name in args.names:
         with tempfile.TemporaryDirectory() as folder:

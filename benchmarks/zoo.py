@@ -156,6 +156,7 @@ STANDARD = {
 }
 OTHERS = {
     "VGG-16": (vgg16, (3, 224, 224), 4),
+    "ResNet-152": (resnet((3, 8, 36, 3), True), (3, 224, 224), 2),
     "ResNet-18": (resnet((2, 2, 2, 2), False), (3, 224, 224), 20),
     "Network-in-Network": (network_in_network, (3, 32, 32), 50),
 }

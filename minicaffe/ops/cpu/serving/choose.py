@@ -27,6 +27,9 @@ from minicaffe.ops.view import View
 
 _ONE_TAP = Window((1, 1), (1, 1), (0, 0), (1, 1))
 _LEAST_PAIRED = 16  # channels, with fewer of which rounding them costs more than it saves
+# Winograd's weights take four times the memory, so they are made anew where that costs little.
+_MANY_TILES = 100
+_FEW_POINTS = 2**16
 
 
 @dataclass
@@ -100,13 +103,17 @@ def _plan(
         return _from_planes(dtype, filters, x, y, window, *ending)
     halved &= f.channels % 2 == 0 and f.channels >= _LEAST_PAIRED
     if tile := _winograd_tile(filters, x, y, window, 1 + halved):
-        points = filters.at_points(tile)
+        transform, size = filters.to_points(tile)
+        tiles = y[0] * ceil_div(y[2], tile) * ceil_div(y[3], tile)
+        kept = filters.at_points(tile) if tiles < _MANY_TILES or size < _FEW_POINTS else None
         kernel, list_marked, count = plan_winograd(dtype, f, x, pitch, y[2:], window, tile, *ending)
         g = grid_of(x, pitch, y[2:], window)
         again = plan_direct(dtype, f, g, _in_a_row(f.channels), f.channels, *ending, is_listed=True)
 
         def guarded(code: Code, x: View, *operands: View | float) -> None:
             marks, listed = code.flags(count), code.flags(1 + g.count)
+            if (points := kept) is None:
+                transform(code, filters.packed, points := code.temporary((size,)))
             kernel(code, x, points, marks, *operands)
             list_marked(code, marks, listed)
             with code.only_if(listed):

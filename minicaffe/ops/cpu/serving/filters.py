@@ -110,25 +110,29 @@ class Filters:
         if self.is_depthwise:  # [tap][channel]
             self.packed = View.of(weights.reshape(count, -1).T)
         else:
-            self.packed = self._made(_pack, np.ascontiguousarray(weights), self.taps)
+            (given := Storage(self.dtype, weights.size)).bind(np.ascontiguousarray(weights))
+            self.packed = self._made(*self._making(_pack, self.taps), View(given, self.shape))
 
-    def _made(self, body: Body, source: HostArray, taps: int, **constants: int) -> View:
+    def _making(self, body: Body, taps: int, **constants: int) -> tuple[Kernel, int]:
         p = self.layout
         size = p.groups * p.vectors * p.channels * taps * lanes_of(self.dtype)
-        result, parts = View(Storage(self.dtype, size), (size,)), threads_for(size)
-        job = _Job(parts, self.taps)
-        (bound := Storage(self.dtype, source.size)).bind(source)
-        kernel = Kernel(body, self.dtype, parts, p, job, scratch=0, **constants)
-        run_now(kernel, self.dtype, View(bound, source.shape), result)
+        job = _Job(parts := threads_for(size), self.taps)
+        return Kernel(body, self.dtype, parts, p, job, scratch=0, **constants), size
+
+    def _made(self, kernel: Kernel, size: int, source: View) -> View:
+        run_now(kernel, self.dtype, source, result := View(Storage(self.dtype, size), (size,)))
         return result
 
+    def to_points(self, tile: int) -> tuple[Kernel, int]:
+        """The kernel that turns `packed` into Winograd's form, and the size of that. Its panels
+        are [point][channel][filter]."""
+        kernel = self.shape[2]
+        return self._making(_to_points, (kernel + tile - 1) ** 2, kernel=kernel, tile=tile)
+
     def at_points(self, tile: int) -> View:
-        """Winograd's form, whose panels are [point][channel][filter]."""
+        """That form, which is then kept."""
         if tile not in self._by_tile:
-            kernel = self.shape[2]
-            points = (kernel + tile - 1) ** 2
-            made = self._made(_to_points, self.packed.read(), points, kernel=kernel, tile=tile)
-            self._by_tile[tile] = made
+            self._by_tile[tile] = self._made(*self.to_points(tile), self.packed)
         return self._by_tile[tile]
 
     def _each_panel(self) -> Iterator[HostArray]:
