@@ -5,13 +5,14 @@ from itertools import takewhile
 from math import prod
 
 from minicaffe.ops import Op, Operand
+from minicaffe.ops.cpu import Filters
 from minicaffe.ops.storage import Storage
 from minicaffe.ops.view import View
 from minicaffe.system import get_num_threads
 
 # These were tuned on two cores with AVX-512.
 _CACHED = 2**20  # elements of one result that the last-level cache can keep for the next layer
-_LEAST_PIXELS = 128  # On smaller maps, reading the weights again would cost more than it saves.
+_MOST_WEIGHTS = 4  # for each of an image's results, beyond which reading them again costs too much
 _BY_IMAGE = ("map", "max_pool", "sum_pool", "lrn")
 
 
@@ -46,15 +47,14 @@ def in_small_batches(
             for v in op.views()
         )
 
-    def is_large(op: Op) -> bool:
-        y = op.writes()[0]
-        return (
-            op.name == "packed_convolve"
-            and y.size > 1.5 * _CACHED
-            and prod(y.shape[2:]) >= _LEAST_PIXELS
-        )
+    def has_few_weights(op: Op) -> bool:
+        weights = prod(op.settings[0].shape) if isinstance(op.settings[0], Filters) else 0
+        return weights * images <= _MOST_WEIGHTS * op.writes()[0].size
 
-    first = list(takewhile(goes_by_image, ops))
+    def is_large(op: Op) -> bool:
+        return op.name == "packed_convolve" and op.writes()[0].size > 1.5 * _CACHED
+
+    first = list(takewhile(lambda op: goes_by_image(op) and has_few_weights(op), ops))
     stop = max((index + 1 for index, op in enumerate(first) if is_large(op)), default=0)
     while 0 < stop < len(first) and first[stop].name != "packed_convolve":
         stop += 1  # so that pooling shrinks what is then kept for the whole batch

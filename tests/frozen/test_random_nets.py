@@ -102,7 +102,7 @@ def test_a_random_net(seed, monkeypatch):
         graph.grow()
     if seed % 2:  # so that these small nets take their batches in parts too
         monkeypatch.setattr("minicaffe.frozen.batches._CACHED", 100)
-        monkeypatch.setattr("minicaffe.frozen.batches._LEAST_PIXELS", 2)
+        monkeypatch.setattr("minicaffe.frozen.batches._MOST_WEIGHTS", 100)
     plain = seeded(minicaffe.Net(graph.text, fused=False), seed)
     frozen, names = plain.freeze(), [step.name for step in plain.steps]
     for turn in range(6):
