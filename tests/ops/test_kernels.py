@@ -158,7 +158,8 @@ def test_pointwise_convolution(seed):
     size = (new.pick(1, 7, 30), new.pick(2, 14, 63))
     counts = new.pick(1, 3), new.pick(1, 2), new.pick(1, 20, 600), new.pick(1, 17, 100)
     window = Window((1, 1), (1, 1), (0, 0), (1, 1))
-    check_convolution(new, convolution.OneByOne, *counts, size, window)
+    for method in (convolution.OneByOne, convolution.SmallMaps):
+        check_convolution(new, method, *counts, size, window)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -9,7 +9,7 @@ from minicaffe.ops.cpu.conv import winograd
 from minicaffe.ops.cpu.conv.depthwise import Depthwise
 from minicaffe.ops.cpu.conv.direct import Direct
 from minicaffe.ops.cpu.conv.few_channels import CYCLES_TO_FOLD, FewChannels
-from minicaffe.ops.cpu.conv.one_by_one import OneByOne
+from minicaffe.ops.cpu.conv.one_by_one import OneByOne, SmallMaps
 from minicaffe.ops.cpu.conv.winograd import Winograd
 from minicaffe.ops.cpu.conv.winograd_matrices import TILE
 from minicaffe.ops.cpu.jit.code import Code
@@ -42,7 +42,7 @@ def method(
     if taps == 1 and x[2:] == y[2:] and not any(window.pad) and set(window.stride) == {1}:
         # This one's vectors run across pixels instead.
         filled = outputs / round_up(outputs, lanes)
-        return OneByOne if filled >= _ONE_BY_ONE_EDGE * wide / (width * lanes) else Direct
+        return OneByOne if filled >= _ONE_BY_ONE_EDGE * wide / (width * lanes) else SmallMaps
     cycles: dict[Method, float] = {
         Direct: x[0] * outputs * width * (deep * taps / 2 + _CYCLES_TO_TURN)
     }
