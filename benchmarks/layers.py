@@ -1,4 +1,4 @@
-"""Every layer type that real Caffe has, small and large: python -m benchmarks.layers [NAME ...]"""
+"""Layer types, small and large: python -m benchmarks.layers [NAME ...]"""
 
 import tempfile
 from pathlib import Path
@@ -90,6 +90,33 @@ CASES = {
     "SPP": ("SPP", "spp_param { pyramid_height: 3 }", MAPS),
     "Tile": ("Tile", "tile_param { tiles: 2 }", MAPS),
 }
+POOLED = "pooled_h: 7 pooled_w: 7"
+# Real Caffe lacks these, so each is timed beside a ReLU, which only reads and writes its bottom.
+FORKS = {
+    **{kind: (kind, "", MAPS) for kind in ("BN", "Flip", "ReLU6", "Reverse")},
+    **{kind: (kind, "", MAPS, same) for kind in ("L1Loss", "SmoothL1Loss")},
+    "CenterLoss": ("CenterLoss", "center_loss_param { num_output: 4096 }", ROWS, classes),
+    "Correlation": (
+        "Correlation",
+        "correlation_param { pad: 4 kernel_size: 1 max_displacement: 4 }",
+        MAPS,
+        same,
+    ),
+    "FlowWarp": ("FlowWarp", "", MAPS, lambda s: {"flow": (s[0], 2, *s[2:])}),
+    "Interp": ("Interp", "interp_param { zoom_factor: 2 }", MAPS),
+    "Normalize": ("Normalize", "norm_param { across_spatial: false }", MAPS),
+    "Permute": ("Permute", "permute_param { order: [0, 2, 3, 1] }", MAPS),
+    "Reorg": ("Reorg", "reorg_param { stride: 2 }", MAPS),
+    "ROIAlign": ("ROIAlign", f"roi_pooling_param {{ {POOLED} }}", MAPS, lambda s: {"rois": (64, 5)}),
+    "ROIPooling": (
+        "ROIPooling",
+        f"roi_pooling_param {{ {POOLED} }}",
+        MAPS,
+        lambda s: {"rois": (64, 5)},
+    ),
+    "ShuffleChannel": ("ShuffleChannel", "shuffle_channel_param { group: 4 }", MAPS),
+    "Upsample": ("Upsample", "upsample_param { scale: 2 }", MAPS),
+}
 FORWARD_ONLY = {"Accuracy", "ArgMax", "InfogainLoss", "Threshold"}
 
 
@@ -110,25 +137,32 @@ def definition(shape, kind, settings, _, more=None, tops=1):
     return "\n".join(lines)
 
 
+def sweep(table, cases, args):
+    kept = {}
+    for name, case in cases.items():
+        for shape in case[2] if name.startswith(tuple(args.names or [""])) else []:
+            with tempfile.TemporaryDirectory() as folder:
+                path, relu = Path(folder, "net.prototxt"), Path(folder, "relu.prototxt")
+                path.write_text(definition(shape, *case))
+                relu.write_text(definition(shape, *CASES["ReLU"]))
+                bounds = {"label": shape[1], "cont": 2, "index": shape[0], "rois": shape[0]}
+                bounds |= {"x": 9000} if name == "Embed" else {}
+                job = {"net": str(path), "phase": 0, "bounds": bounds, "positive": True}
+                for work in ["forward"] if case[0] in FORWARD_ONLY else ["forward", "backward"]:
+                    job["work"] = work
+                    results = race(job, table.peers, args, kept, relu={"net": str(relu)})
+                    if "minicaffe" in results:
+                        table.add(f"{name}, {'×'.join(map(str, shape))}, {work}", results)
+    table.finish()
+
+
 def main():
     parser = options(__doc__)
     parser.set_defaults(seconds=0.04)
     parser.add_argument("names", nargs="*", help="run only the cases that start with these")
     args = parser.parse_args()
-    peers = ["minicaffe", "caffe"]
-    table, kept = Table("Layer", peers), {}
-    for name, case in CASES.items():
-        for shape in case[2] if name.startswith(tuple(args.names or [""])) else []:
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "net.prototxt")
-                path.write_text(definition(shape, *case))
-                bounds = {"label": shape[1], "cont": 2, "index": shape[0]}
-                bounds |= {"x": 9000} if name == "Embed" else {}
-                job = {"net": str(path), "phase": 0, "bounds": bounds, "positive": True}
-                for work in ["forward"] if case[0] in FORWARD_ONLY else ["forward", "backward"]:
-                    results = race({**job, "work": work}, peers, args, kept)
-                    table.add(f"{name}, {'×'.join(map(str, shape))}, {work}", results)
-    table.finish()
+    sweep(Table("Layer", ["minicaffe", "caffe"]), CASES, args)
+    sweep(Table("A fork's layer", ["minicaffe", "relu"]), FORKS, args)
 
 
 if __name__ == "__main__":

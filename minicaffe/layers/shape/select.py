@@ -168,10 +168,13 @@ class Filter(OpsLayer):
 
     def backward(self, top: Blobs, propagate_down: list[bool], bottom: Blobs) -> None:
         for source, blob, wanted in zip(bottom, top, propagate_down, strict=False):
-            if wanted:
-                diff, is_dropped = source.diff, np.ones(source.shape[0], bool)
-                is_dropped[self.kept] = False
-                diff[is_dropped], diff[self.kept] = 0, blob.diff
+            if wanted and blob.count < _WORTH_THREADS:
+                source.diff.fill(0)
+                source.diff[self.kept] = blob.diff
+            elif wanted:
+                places = np.full((1, source.shape[0]), -1)
+                places[0, self.kept] = np.arange(len(self.kept))
+                self.ops.gather(_rows(blob.grad), self.ops.asarray(places), _rows(source.grad))
 
     def to_onnx(self, graph: Graph, inputs: list[str], bottom: Blobs, top: Blobs) -> list[str]:
         chosen = graph.cast(graph.reshape(inputs[-1], -1), np.bool_)
