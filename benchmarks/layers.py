@@ -107,7 +107,12 @@ FORKS = {
     "Normalize": ("Normalize", "norm_param { across_spatial: false }", MAPS),
     "Permute": ("Permute", "permute_param { order: [0, 2, 3, 1] }", MAPS),
     "Reorg": ("Reorg", "reorg_param { stride: 2 }", MAPS),
-    "ROIAlign": ("ROIAlign", f"roi_pooling_param {{ {POOLED} }}", MAPS, lambda s: {"rois": (64, 5)}),
+    "ROIAlign": (
+        "ROIAlign",
+        f"roi_pooling_param {{ {POOLED} }}",
+        MAPS,
+        lambda s: {"rois": (64, 5)},
+    ),
     "ROIPooling": (
         "ROIPooling",
         f"roi_pooling_param {{ {POOLED} }}",

@@ -1,6 +1,7 @@
 """A frozen copy that runs in place of a net, which the user may still ask for."""
 
 import zlib
+from math import prod
 
 import numpy as np
 
@@ -12,9 +13,12 @@ from minicaffe.net.roles import is_loss_or_metric, reads_data
 Top = tuple[int, int]
 """A step's index, and which of its tops."""
 
+_LEAST_WORK = 2e7  # multiply-adds a layer, with which planning for a new shape pays in one pass
+
 
 class FrozenPasses:
-    """Results always come from the copy, so they do not depend on who has looked at the net.
+    """Only the inputs' shapes decide whether results come from the copy, so they do not depend on
+    who has looked at the net.
 
     Once the net is shared, it runs too, so that its blobs can be read, and a change to its weights
     makes a new copy.
@@ -26,6 +30,8 @@ class FrozenPasses:
         is_whole = not any(is_loss_or_metric(s) or reads_data(s) or not s.top for s in specs)
         is_whole &= list(net.inputs) == input_names(net.definition)
         self._can_stand_in = is_whole and can_stand_in(net)  # The copy has the very same steps.
+        self._declared = {name: net.blobs[name].shape for name in net.inputs}
+        self._work = sum(step.multiply_adds()[0] for step in net.steps) / max(len(net.steps), 1)
         self._engine: OwnEngine | None = None
         self._checksum: int | None = None  # of the weights, if the net is shared
         self._owed: tuple[Arrays, list[Top]] | None = None  # a pass that the net has not run
@@ -39,7 +45,7 @@ class FrozenPasses:
     def run(self, inputs: Arrays, tops: list[Top]) -> dict[Top, np.ndarray]:
         """Copies of some tops, as they are before later layers work in place."""
         net = self._net
-        if not (self._can_stand_in and net.context.device.ops.on_host):
+        if not (self._can_stand_in and net.context.device.ops.on_host and self._pays(inputs)):
             return self._run_plainly(inputs, tops)
         if self._checksum is not None:
             self._run_plainly(inputs, tops)
@@ -60,6 +66,12 @@ class FrozenPasses:
             found.update(zip(own, map(arrays.__getitem__, names), strict=True))
         self._owed = (dict(inputs), tops) if self._checksum is None else None
         return found
+
+    def _pays(self, inputs: Arrays) -> bool:
+        """The declared shapes are expected to come again, and others are not."""
+        shapes = [(array.shape, self._declared.get(name, ())) for name, array in inputs.items()]
+        growth = max((prod(given) / max(prod(own), 1) for given, own in shapes), default=1)
+        return all(given == own for given, own in shapes) or self._work * growth >= _LEAST_WORK
 
     def _run_plainly(self, inputs: Arrays, tops: list[Top]) -> dict[Top, np.ndarray]:
         net, found, start = self._net, {}, 0

@@ -231,6 +231,18 @@ def test_extract_freezes_where_that_pays(tmp_path, monkeypatch):
         assert len(runs) == count
 
 
+def test_opencvs_net_is_frozen_for_other_sizes_only_if_they_are_much_work(tmp_path, monkeypatch):
+    net, (model, _, weights) = save(tmp_path, (1, 3, 10, 10), RESIDUAL)
+    x = noise(1, 3, 12, 14)
+    for least, is_frozen in ((1e9, False), (1e2, True)):
+        monkeypatch.setattr("minicaffe.frozen.stand_in._LEAST_WORK", least)
+        opencv = minicaffe.readNetFromCaffe(model, weights)
+        opencv.setInput(x)
+        [(name, expected)] = net.forward(data=x).items()
+        assert_close({name: opencv.forward()}, {name: expected}, "")
+        assert bool(opencv._passes._engine) == is_frozen
+
+
 def test_opencvs_net_is_frozen_and_still_shows_and_follows_its_net(tmp_path):
     net, (model, _, weights) = save(tmp_path, (1, 3, 10, 10), RESIDUAL + HEAD)
     opencv, x = minicaffe.readNetFromCaffe(model, weights), noise(1, 3, 10, 10)

@@ -96,7 +96,8 @@ def test_kernels_are_right_on_older_processors(request, name, features):
     if features and "+avx2" not in target.processor()[1]:
         pytest.skip("needs AVX2")
     environment = {**os.environ, "NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", "[3-"]
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider"]
     command += ["tests/ops/test_kernels.py", "tests/ops/test_awkward_values.py"]
+    command += ["tests/frozen/test_random_nets.py", "-k", "[3- or (random_net and 3])"]
     environment["PYTEST_ADDOPTS"] = ""
     subprocess.run(command, cwd=request.config.rootpath, env=environment, check=True)
