@@ -86,7 +86,9 @@ def test_colour_is_bgr_and_alpha_is_dropped():
     )
 
 
-def test_resizing_is_opencvs_bit_for_bit():
+@pytest.mark.parametrize("left_for_numpy", [0, 10**9])
+def test_resizing_is_opencvs_bit_for_bit(left_for_numpy, monkeypatch):
+    monkeypatch.setitem(resize.__globals__, "_left_for_numpy", left_for_numpy)
     cv2, random = pytest.importorskip("cv2"), np.random.RandomState(0)
     sizes = [*random.randint(1, 70, (300, 4)), (40, 60, 20, 30), (375, 500, 224, 224)]
     for index, (height, width, new_height, new_width) in enumerate(sizes):
