@@ -193,30 +193,36 @@ def start(folder, args):
         table.add(name, {"minicaffe": timed(MINICAFFE + words, folder, 1 if cold else 3, **cache)})
 
 
-CLASSIFY = """import cv2, {0}
+CLASSIFY = """import sys, cv2, {0}
 net = {0}.readNetFromCaffe("deploy.prototxt", "deploy.caffemodel")
-net.setInput(cv2.dnn.blobFromImage(cv2.imread("500_0.jpg"), 1, (224, 224)))
-print(net.forward().argmax())"""
+for name in sys.argv[1:]:
+    net.setInput(cv2.dnn.blobFromImage(cv2.imread(name), 1, (224, 224)))
+    print(net.forward().argmax())"""
 
 
-def picture(folder, args):
-    """A whole process that classifies one picture."""
+def pictures(folder, args):
+    """Whole processes that classify pictures."""
     definition = zoo.definition("ResNet-50")[0]
     models.write_forward(definition, folder)
     (folder / "deploy.prototxt").write_text(to_text(definition))
-    predict = ["predict", "deploy.prototxt", "-weights", "deploy.caffemodel"]
-    table = Table("One ResNet-50 picture", ["minicaffe", "opencv"])
+    files, model = list(photographs(folder, 64, (500, 375))), ["deploy.prototxt", "-weights"]
+    table = Table("ResNet-50", ["minicaffe", "opencv"])
     peer = [sys.executable, "-c", CLASSIFY.format("cv2.dnn")]
     for name, command in (
-        ("predict", [*MINICAFFE, *predict, *photographs(folder, 1, (500, 375))]),
+        ("predict", [*MINICAFFE, "predict", *model, "deploy.caffemodel"]),
         ("readNetFromCaffe", [sys.executable, "-c", CLASSIFY.format("minicaffe")]),
     ):
         cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
-        first = timed(command, folder, 1, **cache)
-        turns = [(timed(command, folder, 1, **cache), timed(peer, folder, 1)) for _ in range(7)]
-        ours, theirs = (sorted(times)[3] for times in zip(*turns, strict=True))
-        table.add(name, {"minicaffe": ours, "opencv": theirs})
-        table.add(f"{name}, nothing compiled yet", {"minicaffe": first, "opencv": theirs})
+        first = timed(command + files[:1], folder, 1, **cache)
+        for given, rounds in ((files[:1], 7), (files, 3)):
+            turns = [
+                [timed(each + given, folder, 1, **cache) for each in (command, peer)]
+                for _ in range(rounds)
+            ]
+            ours, theirs = (sorted(times)[rounds // 2] for times in zip(*turns, strict=True))
+            table.add(f"{name}, {len(given)}", {"minicaffe": ours, "opencv": theirs})
+            if len(given) == 1:
+                table.add("The same, first run", {"minicaffe": first, "opencv": theirs})
 
 
 def memory(folder, args):
@@ -313,7 +319,7 @@ def depth(folder, args):
 
 
 def main():
-    every = readers, train, busy, workers, start, picture, memory, load, pyramid, detection, depth
+    every = readers, train, busy, workers, start, pictures, memory, load, pyramid, detection, depth
     workloads = {f.__name__: f for f in every}
     parser = options(__doc__)
     parser.add_argument("names", nargs="*", default=workloads, help=", ".join(workloads))
