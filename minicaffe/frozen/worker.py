@@ -24,7 +24,8 @@ from minicaffe.ops.storage import Storage
 from minicaffe.program import Pass, Tracer
 from minicaffe.program.fusion import fuse
 
-_MOST_PLANS = 16  # for each stretch; the longest unused go first
+# A stretch keeps the plans that it used last: this many, or more while they have few operations.
+_LEAST_PLANS, _MOST_OPS = 16, 2048
 _MOST_ROUTES = 8
 
 
@@ -74,7 +75,7 @@ class _Stretch:
         if (plan := self.plans.pop(key, None)) is None:
             with self._worker.weights.lock:
                 plan = self._make()
-            if len(self.plans) == _MOST_PLANS:
+            while len(self.plans) >= max(_LEAST_PLANS, _MOST_OPS // (len(plan.ops) + 8)):
                 del self.plans[next(iter(self.plans))]
         self.plans[key] = plan
         for blob, shape in plan.shapes:

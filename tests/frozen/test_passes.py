@@ -103,13 +103,14 @@ def test_a_large_batch_goes_through_in_parts(monkeypatch):
     assert [len(op.outputs[0]) for op in plan.ops[::4]] == [step, step, step, 1, 3 * step + 1]
 
 
-def test_new_sizes_keep_a_bounded_number_of_plans():
+def test_new_sizes_keep_a_bounded_number_of_plans(monkeypatch):
+    monkeypatch.setattr(worker, "_MOST_OPS", 100)
     net = build((1, 3, 8, 8), RESIDUAL)
     frozen = net.freeze()
     for side in [*range(5, 40), 8, 39]:
         x = noise(1, 3, side, side + 1)
         assert_close(frozen.forward(data=x), net.forward(data=x), side)
-    assert len(plans(frozen)) == worker._MOST_PLANS
+    assert len(plans(frozen)) == worker._LEAST_PLANS
 
 
 @pytest.mark.parametrize(("kernel", "side"), [(3, 18), (5, 18), (3, 7)])
