@@ -149,6 +149,8 @@ class Layer:
     """Such as labels. `force_backward` leaves them out."""
     mixes_records = False
     """What it does with a record depends on the others, or it keeps count of them all."""
+    unlearned: tuple[int, ...] = ()
+    """The indices of the blobs that `exclude_from_solver` has marked."""
     own_blocks: ClassVar[Mapping[str, type]] = {}
     """The `*_param` blocks that a registered layer defines for itself, each by a dataclass. Before
     `setup`, the net reads each into the layer's attribute of the same name."""
@@ -223,6 +225,7 @@ class Layer:
 
     def exclude_from_solver(self, *indices: int) -> None:
         """Mark blobs, such as running statistics, that the solver must never move."""
+        self.unlearned += indices
         specs = self.layer_param.param
         while len(specs) < len(self.blobs):
             specs.add()
