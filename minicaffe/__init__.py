@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from minicaffe.net.survey import Summary as Summary
     from minicaffe.pycaffe.alias import install_as_caffe as install_as_caffe
     from minicaffe.pycaffe.opencv import readNetFromCaffe as readNetFromCaffe
+    from minicaffe.pytorch import to_torch as to_torch
     from minicaffe.recipes.finetune import Finetuned as Finetuned
     from minicaffe.recipes.finetune import finetune as finetune
     from minicaffe.recipes.tune import Tuned as Tuned
@@ -66,6 +67,7 @@ _HOMES = {
     "net.survey": ["Summary"],
     "pycaffe.alias": ["install_as_caffe"],
     "pycaffe.opencv": ["readNetFromCaffe"],
+    "pytorch": ["to_torch"],
     "recipes.finetune": ["Finetuned", "finetune"],
     "recipes.tune": ["Tuned", "tune"],
     "reports.summary": ["summary"],
