@@ -121,5 +121,6 @@ class TorchNet(_InNetsMemory):
                 raise NetError(
                     f'The {weight.name} of layer "{weight.layer[0]}" has been replaced by a tensor '
                     "that is not the net's. Make the module anew, and set its numbers in place: "
-                    "with copy_, or load_state_dict without assign=True."
+                    "with copy_, or load_state_dict without assign=True. For torch.func, "
+                    "torch.export or parametrizations, go through ONNX (docs/pytorch.md)."
                 )

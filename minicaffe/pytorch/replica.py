@@ -21,9 +21,11 @@ Wanted = Collection[str | Weight]
 
 
 class Replica(Net):
-    """Attributes:
-    weights: those that its layers have, each with one of its blobs.
-    ticket: the number of the pass that it holds.
+    """A part of a net, built for one phase and for the gradients that are wanted.
+
+    Attributes:
+        weights: those that its layers have.
+        ticket: the number of the pass that it holds.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ from minicaffe.ops.cpu import CpuOps
 from minicaffe.pytorch.replica import Replica
 from minicaffe.pytorch.weights import LayerKey, Weight, keyed, weights_of
 from minicaffe.pytorch.wiring import Wiring
-from minicaffe.random import Random, thread_stream
+from minicaffe.random import Random
 from minicaffe.runtime import Device
 from minicaffe.schema import pb
 
@@ -33,20 +33,23 @@ class _Context(Context):
     @property
     def random(self) -> Random:
         """Caffe's stream if the user has seeded it, and otherwise one that PyTorch's seeds."""
-        if not thread_stream().is_seeded:
+        stream = super().random
+        if not stream.is_seeded:
             return Random(int(torch.randint(2**32, (), device="cpu")))
         if ModuleTracker().is_bw:
             raise NetError(
                 "checkpointing cannot repeat a draw from the stream that set_random_seed seeded; "
                 "seed with torch.manual_seed alone, or do not checkpoint this module"
             )
-        return thread_stream()
+        return stream
 
 
 class Runner:
-    """Attributes:
-    by_layer: each layer's weights.
-    weights: each of them once.
+    """A net, its tensors and its replicas. The net itself never runs.
+
+    Attributes:
+        by_layer: each layer's weights.
+        weights: each of them once.
     """
 
     def __init__(self, net: Net, outputs: Sequence[str]) -> None:
@@ -58,7 +61,7 @@ class Runner:
         self.weights = list(dict.fromkeys(each for row in by_layer.values() for each in row))
         self.dtype = net.context.device.ops.dtype
         device = Device(CpuOps(self.dtype))
-        self._context = _Context(device, source=net.context.source, fill=False)
+        self._context = _Context(device, net.context.stream, net.context.source, fill=False)
         self._blobs = {key: step.layer.blobs for key, step in keyed(net.steps)}
         self._shared = {each: Blob(each.tensor.shape, device=device) for each in self.weights}
         self._replicas: dict[_Kind, list[Replica]] = {}  # the latest kind last

@@ -31,7 +31,7 @@ def keyed(steps: Sequence[Step]) -> Iterator[tuple[LayerKey, Step]]:
 
 def _blob_names(step: Step) -> list[str]:
     layer = step.layer
-    names = {}
+    names: dict[int, str] = {}
     learned = [index for index in range(len(layer.blobs)) if index not in layer.unlearned]
     if isinstance(layer, OpsLayer) and len(learned) <= 2:
         weight_is_bottom = step.type in ("Scale", "InnerProduct") and len(step.bottom) > 1
@@ -70,7 +70,9 @@ class Weight:
                 f'the {self.name} of layer "{self.layer[0]}" is {format_shape(array.shape)} in the '
                 f"net and {format_shape(self.tensor.shape)} in the module; give it its shape back"
             )
-        if is_moved:
+        if is_moved:  # New memory, since the caller may have kept the old to assign it back.
+            blob.data_storage.release()
+            array = blob.data
             array[...] = self.tensor.numpy(force=True)
         if is_moved or array.ctypes.data != self.address:
             with torch.inference_mode(False):

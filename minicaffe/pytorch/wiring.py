@@ -55,10 +55,12 @@ def _last_blobs(definition: pb.NetParameter) -> list[str]:
 
 
 class Wiring:
-    """Attributes:
-    definition: the whole net, needing no data set.
-    inputs, outputs: blob names, in the order of the module's arguments and results.
-    loss_weights: the weight that the definition gives each top that has one.
+    """What goes into a module and comes out, and the layers in between.
+
+    Attributes:
+        definition: the whole net, needing no data set.
+        inputs, outputs: blob names, in the order of the module's arguments and results.
+        loss_weights: the weight that the definition gives each top that has one.
     """
 
     def __init__(self, net: Net, outputs: Sequence[str]) -> None:

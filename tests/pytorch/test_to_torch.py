@@ -287,6 +287,16 @@ def test_every_way_to_set_weights_reaches_both_sides():
         assert np.shares_memory(model.fc.weight.detach().numpy(), model.net.params["fc"][0].data)
 
 
+def test_weights_can_be_swapped_out_and_back():
+    """As is done to score a moving average of the weights."""
+    model, x = to_torch(build(phase=TEST)), batch()[0]
+    before, backup = model(x), model.fc.bias.data
+    model.fc.bias.data = backup + 1
+    close(model(x), before + 1)
+    model.fc.bias.data = backup
+    close(model(x), before)
+
+
 def pickled(model):
     torch.save(model, file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
