@@ -71,8 +71,8 @@ def race(job, ops, seconds):
     for channels_last in (False, True):
         step, inputs = torch_peer.stepper(job["net"], channels_last, ops.device)
         keep_best("eager PyTorch", lambda: step(*inputs))  # noqa: B023
-        if replay := ops.capture(lambda: step(*inputs)):  # noqa: B023
-            keep_best("PyTorch as a graph", replay)
+        if ops.cuda:
+            keep_best("PyTorch as a graph", ops.capture(lambda: step(*inputs)))  # noqa: B023
     return results
 
 

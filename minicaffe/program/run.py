@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from minicaffe.ops import Op, Ops
 from minicaffe.ops.base import Keyed
 from minicaffe.program.fusion import fuse
+from minicaffe.program.hoisting import hoist_draws
 from minicaffe.program.program import Program, Watch
 from minicaffe.program.trace import Tracer
 from minicaffe.program.zeroing import drop_dead_zeroing
@@ -101,6 +102,8 @@ class Stretch:
                 keys.update(pair for pair in own_keys.items() if pair[0] not in keys)
             else:
                 idle[index] = own_keys
+        if not self._tracer.provider.on_host:
+            ops = hoist_draws(ops)
         for optimise in OPTIMISATIONS:
             ops = optimise(ops)
         self.program = Program(ops, keys, self._tracer.provider)

@@ -49,3 +49,24 @@ def test_fused_kernels_compile_for_a_gpu(sides):
         source = triton.compiler.ASTSource(kernel, types, constants)
         target, options = GPUTarget("cuda", 90, 32), {"enable_fp_fusion": False}
         assert triton.compile(source, target, options).asm["cubin"]
+
+
+@pytest.mark.parametrize(
+    ("name", "variant"),
+    [("_max_pool", {"INDEXED": indexed}) for indexed in (False, True)]
+    + [("_route", {"MODE": mode}) for mode in ("gather", "add", "assign")],
+)
+def test_indexing_kernels_compile_for_a_gpu(name, variant):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from minicaffe.ops.torch import indexing
+
+    kernel = getattr(indexing, name)
+    types = dict.fromkeys(kernel.arg_names, "i32") | dict.fromkeys(kernel.arg_names[:3], "*fp32")
+    for ones in ([], kernel.arg_names[3:-2]):
+        constants = dict.fromkeys(ones, 1) | variant | {"TILE": 256}
+        source = triton.compiler.ASTSource(
+            kernel, types | dict.fromkeys(constants, "constexpr"), constants
+        )
+        assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]

@@ -1,6 +1,6 @@
 """Training on the PyTorch provider, with recorded steps, against the CPU provider."""
 
-import os
+import gc
 
 import numpy as np
 import pytest
@@ -16,46 +16,8 @@ from minicaffe.runtime import Device
 from minicaffe.solver.solver import CHECK_EVERY
 
 pytest.importorskip("torch")
-from minicaffe.ops.torch import TorchOps
 from minicaffe.ops.torch.kernels import Kernels
-
-DEVICE = os.environ.get("MINICAFFE_TEST_DEVICE", "cpu")
-
-
-class Counting(TorchOps):
-    """Counts replays. On CPU tensors it captures as a CUDA graph does: the calls are kept with
-    their arguments and not run, and nothing may pass between host and device meanwhile."""
-
-    tape = None
-    replays = 0
-
-    def __getattribute__(self, name):
-        assert name not in ("zeros", "upload", "download") or self.tape is None
-        return super().__getattribute__(name)
-
-    def call(self, op):
-        function = super().call(op)
-        return lambda: function() if self.tape is None else self.tape.append(function)
-
-    def capture(self, work):
-        if self.cuda:
-            tape = [super().capture(work)]
-        else:
-            self.tape = tape = []
-            work()
-            self.tape = None
-
-        def replay():
-            self.replays += 1
-            for function in tape:
-                function()
-
-        return replay
-
-
-def device_ops():
-    return Counting(DEVICE)
-
+from tests.gpu.stand_in import device_ops
 
 FILL = 'weight_filler { type: "xavier" }'
 SOURCES = {
@@ -98,7 +60,8 @@ def assert_same_training(train, *arguments):
     solvers = [solver_on(ops, *arguments) for ops in (device_ops(), CpuOps())]
     for solver in solvers:
         train(solver)
-    assert solvers[0].context.device.ops.replays
+    ops = solvers[0].context.device.ops
+    assert ops.captures and ops.replays > ops.graphs > 0
     assert solvers[0].smoothed_loss == pytest.approx(solvers[1].smoothed_loss, rel=1e-4)
     for found, expected in zip(*(solver.net.learnables for solver in solvers), strict=True):
         error = np.linalg.norm(found.blob.data - expected.blob.data)
@@ -108,7 +71,8 @@ def assert_same_training(train, *arguments):
 def test_each_provider_has_every_operation():
     common = {"map", "copy", "fill", "check", "host", "submit", "zeros", "asarray"}
     names = {name for name in vars(Ops) if not name.startswith("_")} - common
-    assert names == set(_LOWERINGS) and names <= set(vars(Kernels))
+    only_when_frozen = {name for name in _LOWERINGS if name.startswith("packed_")}
+    assert names == set(_LOWERINGS) - only_when_frozen and names <= set(vars(Kernels))
 
 
 @pytest.mark.parametrize(
@@ -167,14 +131,18 @@ def test_a_net_follows_a_change_of_mode():
     assert losses == pytest.approx(losses[:1] * 3, rel=1e-5)
 
 
-def test_batches_of_a_read_only_array_come_from_one_upload():
-    ops, rows = device_ops(), np.arange(12, dtype=np.float32).copy()
-    rows.flags.writeable = False
-    out, host = ops.zeros((4,)), np.empty(4, np.float32)
-    for start in (0, 8):
-        ops.upload(rows[start : start + 4], out)
-        ops.download(out, host)
-        np.testing.assert_array_equal(host, rows[start : start + 4])
+def test_a_held_data_set_moves_to_the_device_once(tmp_path):
+    rows = np.arange(70, dtype=np.float32).reshape(10, 7)
+    np.savez(tmp_path / "data.npz", x=rows)
+    ops = device_ops()
+    text = f"""layer {{ name: "d" type: "HDF5Data" top: "x" hdf5_data_param {{
+                       source: "{tmp_path.as_posix()}/data.npz" batch_size: 4 }} }}
+        layer {{ name: "p" type: "Power" bottom: "x" top: "y" power_param {{ scale: 2 }} }}"""
+    net = Net(text, 0, context=Context(device=Device(ops)))
+    for start in range(0, 28, 4):
+        expected = 2 * rows.take(range(start, start + 4), 0, mode="wrap")
+        np.testing.assert_array_equal(net.forward()["y"], expected)
     assert len(ops._upload.resident) == 1
-    del rows
+    del net
+    gc.collect()
     assert not ops._upload.resident

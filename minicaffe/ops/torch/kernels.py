@@ -1,18 +1,16 @@
 """Each operation on tensors, run at once."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
-from importlib import import_module
-from importlib.util import find_spec
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from minicaffe.ops.array import Shape, Window
+from minicaffe.ops.array import Window
 from minicaffe.ops.formula import Formula, Term, Terms, exp, log, maximum, multiply, trace
 from minicaffe.ops.torch import windows
+from minicaffe.ops.torch.precision import precision
+from minicaffe.ops.torch.primitives import PLAIN, Primitives, primitives_for
 
 _convolution = lru_cache(maxsize=1024)(windows.Convolution)
 
@@ -35,35 +33,29 @@ def _plus_product(total: Term, a: Term, b: Term) -> Term:
 
 
 class Kernels:
-    """On a GPU, or under Triton's interpreter, `map` is a single kernel if Triton is installed."""
+    """Those that PyTorch has no way to write in place have a `…_result` form, which returns a new
+    tensor and takes only the shape of the array that the operation would write."""
 
     tf32 = False
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.cuda = device, device.type == "cuda"
-        runnable = self.cuda or os.environ.get("TRITON_INTERPRET") == "1"
-        fused = runnable and find_spec("triton") is not None
-        self._map = import_module(f"{__package__}.{'fused' if fused else 'elementwise'}").run
+        self.primitives = primitives_for(device)
 
-    @contextmanager
-    def _precision(self) -> Iterator[None]:
-        """PyTorch's switches are global, and by default let cuDNN round to TF32."""
-        switches = (torch.backends.cudnn, torch.backends.cuda.matmul)
-        before = [switch.allow_tf32 for switch in switches]
-        try:
-            for switch in switches:
-                switch.allow_tf32 = self.tf32
-            yield
-        finally:
-            for switch, value in zip(switches, before, strict=True):
-                switch.allow_tf32 = value
+    def _current(self) -> torch.cuda.device:
+        """Triton launches on the current device, wherever the tensors are."""
+        return torch.cuda.device(self.device if self.cuda else -1)
+
+    def _primitives_on(self, *arrays: Tensor | None) -> Primitives:
+        dense = all(array is None or array.is_contiguous() for array in arrays)
+        return self.primitives if dense else PLAIN
 
     def apply(
         self, formula: Formula, inputs: tuple[Tensor | float, ...], *results: tuple[Tensor, ...]
     ) -> None:
         """`results` are the outs, the sums and the peaks."""
-        with torch.cuda.device(self.device if self.cuda else -1):
-            self._map(trace(formula, len(inputs)), inputs, *results)
+        with self._current():
+            self.primitives.map(trace(formula, len(inputs)), inputs, *results)
 
     def map(
         self, formula: Formula, *inputs: Tensor | float, out: Tensor | tuple[Tensor, ...]
@@ -71,22 +63,18 @@ class Kernels:
         self.apply(formula, inputs, out if isinstance(out, tuple) else (out,), (), ())
 
     def matmul(self, a: Tensor, b: Tensor, out: Tensor, accumulate: bool = False) -> None:
-        with self._precision():
+        with precision(self.tf32):
             out.addmm_(a, b, beta=int(accumulate))
 
     def gather(self, x: Tensor, index: Tensor, out: Tensor) -> None:
-        valid, choice = _choices(index, x.shape[1], out.shape)
-        out.copy_(torch.where(valid, x.gather(1, choice), 0))
+        with self._current():
+            self._primitives_on(x, out).gather(x, index, out)
 
     def scatter(self, x: Tensor, index: Tensor, out: Tensor, accumulate: bool = True) -> None:
-        valid, choice = _choices(index, out.shape[1], x.shape)
-        if accumulate:
-            out.scatter_add_(1, choice, torch.where(valid, x, 0))
-            return
-        order = torch.arange(x.shape[1], device=self.device)[:, None].expand(x.shape)
-        last = torch.full(out.shape, -1, device=self.device)
-        last.scatter_reduce_(1, choice, torch.where(valid, order, -1), "amax")
-        out.copy_(torch.where(last >= 0, x.gather(1, last.clamp(min=0)), out))
+        may_collide = not accumulate and x.shape[1] > 1
+        with self._current():
+            primitives = PLAIN if may_collide else self._primitives_on(x, out)
+            primitives.scatter(x, index, out, accumulate)
 
     def convolve(
         self,
@@ -97,30 +85,49 @@ class Kernels:
         window: Window,
         rectify: bool = False,
     ) -> None:
-        with self._precision():
-            found = _convolution(x.shape, w.shape, y.shape, window).forward(x, w)
+        found = self.convolve_result(x, w, None, y, window, False)
         shift = 0.0 if bias is None else bias.view(-1, *[1] * (y.ndim - 2))
         self.map(_shifted, found, shift, 0.0 if rectify else -torch.inf, out=y)
 
+    def convolve_result(
+        self, x: Tensor, w: Tensor, bias: None, y: Tensor, window: Window, rectify: Literal[False]
+    ) -> Tensor:
+        with precision(self.tf32):
+            return _convolution(x.shape, w.shape, y.shape, window).forward(x, w)
+
     def convolve_data_grad(self, dy: Tensor, w: Tensor, dx: Tensor, window: Window) -> None:
-        with self._precision():
-            dx.copy_(_convolution(dx.shape, w.shape, dy.shape, window).data_grad(dy, w))
+        dx.copy_(self.convolve_data_grad_result(dy, w, dx, window))
+
+    def convolve_data_grad_result(
+        self, dy: Tensor, w: Tensor, dx: Tensor, window: Window
+    ) -> Tensor:
+        with precision(self.tf32):
+            return _convolution(dx.shape, w.shape, dy.shape, window).data_grad(dy, w)
 
     def convolve_weight_grad(
         self, x: Tensor, dy: Tensor, dw: Tensor, window: Window, accumulate: bool
     ) -> None:
-        with self._precision():
-            found = _convolution(x.shape, dw.shape, dy.shape, window).weight_grad(x, dy, dw)
+        found = self.convolve_weight_grad_result(x, dy, dw, window, False)
         (dw.add_ if accumulate else dw.copy_)(found)
 
+    def convolve_weight_grad_result(
+        self, x: Tensor, dy: Tensor, dw: Tensor, window: Window, accumulate: Literal[False]
+    ) -> Tensor:
+        with precision(self.tf32):
+            return _convolution(x.shape, dw.shape, dy.shape, window).weight_grad(x, dy, dw)
+
     def max_pool(self, x: Tensor, y: Tensor, index: Tensor | None, window: Window) -> None:
-        windows.max_pool(x, y, index, window)
+        with self._current():
+            self._primitives_on(x, y, index).max_pool(x, y, index, window)
 
     def sum_pool(self, x: Tensor, scale: Tensor, y: Tensor, window: Window) -> None:
         self.map(multiply, windows.sum_pool(x, y.shape[2:], window), scale, out=y)
 
     def sum_pool_grad(self, dy: Tensor, scale: Tensor, dx: Tensor, window: Window) -> None:
-        dx.copy_(windows.sum_pool_grad(dy * scale, dx.shape[2:], window))
+        dx.copy_(self.sum_pool_grad_result(dy, scale, dx, window))
+
+    def sum_pool_grad_result(self, dy: Tensor, scale: Tensor, dx: Tensor, window: Window) -> Tensor:
+        return windows.sum_pool_grad(dy * scale, dx.shape[2:], window)
 
     def lrn(self, x: Tensor, y: Tensor, size: int, alpha: float, beta: float, k: float) -> None:
         self.map(_normalised, x, _over_channels(x * x, size), alpha, beta, k, out=y)
@@ -131,13 +138,6 @@ class Kernels:
         terms = torch.empty_like(x)
         self.map(_lrn_terms, y, dy, _over_channels(x * x, size), *settings, out=(dx, terms))
         self.map(_plus_product, dx, x, _over_channels(terms, size), out=dx)
-
-
-def _choices(index: Tensor, count: int, shape: Shape) -> tuple[Tensor, Tensor]:
-    """Which indices are in range, and all of them made safe to use."""
-    valid = (index >= 0) & (index < count)
-    safe = torch.where(valid, index, 0).long()
-    return valid[..., None].expand(shape), safe[..., None].expand(shape)
 
 
 def _over_channels(x: Tensor, size: int) -> Tensor:

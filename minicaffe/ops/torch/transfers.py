@@ -31,21 +31,29 @@ class Uploader:
             and whole.flags.owndata
             and whole.flags.c_contiguous
             and host.flags.c_contiguous
-            and whole.dtype == host.dtype
-            and (id(whole) in self.resident or self._admit(whole, out))
+            and host.dtype == np.float32
+            and (host.ctypes.data - whole.ctypes.data) % host.itemsize == 0
+            and (id(whole) in self.resident or self._admit(whole))
         ):
-            start = (host.ctypes.data - whole.ctypes.data) // host.itemsize
-            out.copy_(self.resident[id(whole)][start : start + host.size].view(out.shape))
+            start = host.ctypes.data - whole.ctypes.data
+            part = self.resident[id(whole)][start : start + host.nbytes]
+            out.copy_(part.view(out.dtype).view(out.shape))
             return
         # PyTorch keeps pinned blocks for reuse, and frees one only when its copy has finished.
         staged = torch.empty(out.shape, dtype=out.dtype, pin_memory=self.cuda)
         staged.numpy()[...] = host
         out.copy_(staged, non_blocking=True)
 
-    def _admit(self, whole: HostArray, like: Tensor) -> bool:
+    def _admit(self, whole: HostArray) -> bool:
+        """It is kept as bytes, which is what the owner of an aligned array holds."""
         if whole.nbytes > self.room:
             return False
-        self.resident[id(whole)] = torch.tensor(whole, device=like.device).view(-1)
+        try:
+            resident = torch.tensor(whole.reshape(-1).view(np.uint8), device=self.device)
+        except torch.cuda.OutOfMemoryError:
+            self.room = 0
+            return False
+        self.resident[id(whole)] = resident
         self.room -= whole.nbytes
         weakref.finalize(whole, self._evict, id(whole))
         return True

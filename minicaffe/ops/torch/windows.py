@@ -111,13 +111,31 @@ def max_pool(x: Tensor, y: Tensor, index: Tensor | None, window: Window) -> None
         index.copy_(torch.where(best > -torch.inf, position, -1))
 
 
+def _native_pooling(size: Shape, result: Shape, window: Window) -> tuple[object, ...] | None:
+    """The settings with which `avg_pool2d` sums just these windows, with no padded copy."""
+    for round_up in (False, True):
+        axes = zip(size, result, *window[:3], strict=True)
+        if all(
+            2 * pad <= kernel <= n + 2 * pad
+            and count == (n + 2 * pad - kernel + (stride - 1) * round_up) // stride + 1
+            and (count - 1) * stride < n + pad
+            for n, count, kernel, stride, pad in axes
+        ):
+            return *window[:3], round_up, True, 1
+    return None
+
+
 def sum_pool(x: Tensor, result: Shape, window: Window) -> Tensor:
+    if settings := _native_pooling(x.shape[2:], result, window):
+        return aten.avg_pool2d(x, *settings)
     padded = _padded(x, _margins(x.shape[2:], result, window))
     sums = aten.avg_pool2d(padded, window.kernel, window.stride, [0, 0], False, True, 1)
     return _cropped(sums, result, (0, 0))
 
 
 def sum_pool_grad(dy: Tensor, size: Shape, window: Window) -> Tensor:
+    if settings := _native_pooling(size, dy.shape[2:], window):
+        return aten.avg_pool2d_backward(dy, dy.new_empty((*dy.shape[:2], *size)), *settings)
     margins = _margins(size, dy.shape[2:], window)
     spans = [
         (count - 1) * stride + kernel
