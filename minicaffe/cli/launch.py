@@ -2,15 +2,26 @@
 
 import logging
 import os
+import subprocess
 import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from minicaffe.cli import output
 from minicaffe.cli.flags import Gpus
 from minicaffe.errors import DeviceError
 
 if TYPE_CHECKING:
     from minicaffe.solver.parallel import Workers
+
+GRACE = 30.0  # seconds for a worker to end by itself, once another has
+_ADDRESS = "MINICAFFE_WORKERS_MEET_AT"
 
 
 def _is_worker() -> bool:
@@ -21,18 +32,82 @@ def rank() -> int:
     return int(os.environ["RANK"]) if _is_worker() else 0
 
 
-def spread_over_gpus(gpus: Gpus, argv: list[str]) -> None:
-    """For several GPUs, become a `torchrun` of this command line, one worker a GPU."""
+def _worker_count(gpus: Gpus) -> int:
     if not gpus or (gpus != "all" and len(gpus) == 1) or _is_worker() or not find_spec("torch"):
-        return
+        return 1
     import torch
 
-    if gpus != "all" and len(set(gpus)) < len(gpus):
+    present = torch.cuda.device_count()
+    if gpus == "all":
+        return present
+    if len(set(gpus)) < len(gpus):
         raise DeviceError("-gpu names a device twice; name each one once")
-    count = torch.cuda.device_count() if gpus == "all" else len(gpus)
-    if count > 1:
-        launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={count}"]
-        os.execv(sys.executable, [sys.executable, *launcher, "-m", "minicaffe", *argv])
+    if 0 < present <= max(gpus):
+        raise DeviceError(
+            f"there is no GPU {max(gpus)}; this machine has {present}, numbered from 0"
+        )
+    return len(gpus)
+
+
+@contextmanager
+def spread_over_gpus(gpus: Gpus, argv: list[str]) -> Iterator[None]:
+    """For several GPUs, be the first worker meanwhile, and start this command line for each other.
+
+    So the process that the user started takes signals and gives its status as it would alone.
+    """
+    if _ADDRESS in os.environ and rank():
+        threading.Thread(target=_follow_leader, daemon=True).start()
+    if (count := _worker_count(gpus)) < 2:
+        yield
+        return
+    with ExitStack() as stack:
+        place = Path(stack.enter_context(tempfile.TemporaryDirectory()), "workers")
+        ended, followers = threading.Event(), []
+        for index in range(1, count):
+            command = [sys.executable, "-m", "minicaffe", *argv]
+            variables = {**os.environ, **_variables(index, count, place)}
+            follower = subprocess.Popen(command, stdin=subprocess.PIPE, env=variables)
+            stack.enter_context(follower)
+            stack.callback(follower.kill)
+            followers.append(follower)
+            threading.Thread(target=_watch, args=(follower, index, ended), daemon=True).start()
+        stack.callback(ended.set)
+        for name, value in _variables(0, count, place).items():
+            if name in os.environ:
+                stack.callback(os.environ.__setitem__, name, os.environ[name])
+            else:
+                stack.callback(os.environ.pop, name)
+            os.environ[name] = value
+        yield
+        for follower in followers:
+            with suppress(subprocess.TimeoutExpired):  # Its work is done, and so is the job.
+                follower.wait(GRACE)
+
+
+def _variables(index: int, count: int, place: Path) -> dict[str, str]:
+    """What `torchrun` would set. The workers meet through a file, so no port need be chosen."""
+    variables = dict.fromkeys(("RANK", "LOCAL_RANK"), str(index))
+    variables |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
+    variables["MASTER_ADDR"] = "127.0.0.1"
+    path = place.as_posix().lstrip("/")
+    variables[_ADDRESS] = f"file:///{path}?rank={index}&world_size={count}"
+    if sys.platform == "linux":
+        variables["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", "lo")
+    return variables
+
+
+def _watch(follower: "subprocess.Popen[bytes]", index: int, ended: threading.Event) -> None:
+    """End this process if a follower fails unnoticed, as it does before the workers have met."""
+    if (status := follower.wait()) and not ended.wait(GRACE):
+        output.error(f"Worker {index} ended with status {status}, so the job cannot go on.")
+        os._exit(1)
+
+
+def _follow_leader() -> None:
+    """The first worker holds the other end of standard input, which closes when it dies."""
+    os.read(0, 1)
+    time.sleep(GRACE)
+    os._exit(1)
 
 
 def quiet_followers() -> None:
@@ -62,4 +137,5 @@ def meet_workers() -> "Workers | None":
     from minicaffe.runtime import default_device
     from minicaffe.solver.parallel import Workers
 
-    return Workers(default_device.ops) if _is_worker() else None
+    address = os.environ.get(_ADDRESS, "env://")
+    return Workers(default_device.ops, address) if _is_worker() else None

@@ -1,5 +1,6 @@
 """Data-parallel training on torch.distributed: gloo between CPUs, NCCL between GPUs."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -19,6 +20,8 @@ from minicaffe.program import Call
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.distributed import Work
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -52,26 +55,40 @@ class _Bucket:
             yield blob.grad, flat[end - blob.count : end].reshape(blob.shape)
 
 
+@contextmanager
+def _setting_up() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise DeviceError(f"The workers could not be connected: {error}") from error
+
+
 class Workers:
-    """This process's part in a job that `torchrun` started.
+    """This process's part in a job of several, which `train` or `torchrun` started.
 
     Attributes:
         stop_requested, snapshot_requested: as on a solver. All workers act on either together.
     """
 
-    def __init__(self, ops: Provider) -> None:
+    def __init__(self, ops: Provider, address: str = "env://") -> None:
+        """`address` is where the workers meet, as `init_process_group` takes it."""
         self.torch = import_extra("torch", "torch", "Training on several processes")
         self.dist, self.ops = self.torch.distributed, ops
         self.stop_requested = self.snapshot_requested = False
         self._vote: tuple[Work, Tensor] | None = None
         self._solver: Member | None = None
-        with self._together():
-            self.dist.init_process_group("gloo", timeout=PATIENCE)
+        if not self.dist.is_available():
+            raise DeviceError("This PyTorch was built without torch.distributed; use one process.")
+        with _setting_up():
+            self.dist.init_process_group("gloo", address, timeout=PATIENCE)
             self.rank, self.world = self.dist.get_rank(), self.dist.get_world_size()
             self._heavy = None  # the group for weights and gradients
             if getattr(ops, "cuda", False):
                 self.torch.cuda.set_device(ops.device)  # type: ignore[attr-defined]
-                self._heavy = self.dist.new_group(backend="nccl", timeout=PATIENCE)
+                if self.dist.is_nccl_available():
+                    self._heavy = self.dist.new_group(backend="nccl", timeout=PATIENCE)
+                else:
+                    logger.warning("This PyTorch has no NCCL, so gradients go through the host.")
 
     @contextmanager
     def _together(self) -> Iterator[None]:
@@ -99,7 +116,7 @@ class Workers:
         states = self.gather([source.saved_state() for source in sources])[0]
         for source, state in zip(sources, states, strict=True):
             source.restore_state(state)
-        with self._together():
+        with _setting_up():  # NCCL connects at its first use.
             for learnable in solver.net.learnables:
                 self.dist.broadcast(self._tensor(learnable.blob.value), 0, self._heavy)
 

@@ -7,12 +7,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from minicaffe import Net
+from minicaffe.errors import DeviceError
+from minicaffe.ops.cpu import CpuOps
 from minicaffe.schema import read_weights
+from minicaffe.solver.parallel import Workers
 
 pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds workers through /proc")
@@ -34,6 +38,7 @@ TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m"]
 
 
 def start(folder, name, batch, workers, *flags):
+    """Several workers are started by torchrun, or by `train` itself if `flags` name GPUs."""
     rng = np.random.default_rng(0)
     np.savez(folder / "data.npz", x=rng.standard_normal((101, 7)), label=rng.integers(3, size=101))
     text = f'net_param {{ {NET % batch} }} {SOLVER} snapshot_prefix: "{name}"'
@@ -47,7 +52,7 @@ def start(folder, name, batch, workers, *flags):
         "solver.prototxt",
     ]
     with (folder / f"{name}.log").open("w") as log:
-        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
         return subprocess.Popen(
             [*command, *flags], cwd=folder, env=environment, stdout=log, stderr=log
         )
@@ -93,6 +98,67 @@ def test_a_signal_to_one_worker_stops_all_with_a_snapshot(tmp_path):
     assert job.wait(100) == 0
     stopped = (tmp_path / "run.log").read_text().partition("add: -snapshot ")[2].split()[0]
     assert (tmp_path / stopped).exists()
+
+
+def saved(folder):
+    return sorted(int(path.stem.rpartition("_")[2]) for path in folder.glob("run*.solverstate"))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_the_command_for_two_gpus_takes_signals_as_one_process_does(tmp_path):
+    job = start(tmp_path, "run", 8, 1, "-gpu=0,1", "--set=max_iter=100000000")
+    try:
+        wait_until(lambda: "Iteration 20, lr" in (tmp_path / "run.log").read_text())
+        job.send_signal(signal.SIGHUP)
+        (follower,) = running_workers(tmp_path, job)
+        (first,) = saved(tmp_path)
+        later = f"Iteration {first // 10 * 10 + 50}, lr"
+        wait_until(lambda: later in (tmp_path / "run.log").read_text())
+        job.send_signal(signal.SIGINT)
+        assert job.wait(100) == 0
+    finally:
+        job.kill()
+    last = saved(tmp_path)[-1]
+    assert last > first and not Path(f"/proc/{follower}").exists()
+    assert "Traceback" not in (tmp_path / "run.log").read_text()
+    state = f"-snapshot=run_iter_{last}.solverstate"
+    resumed = train(tmp_path, "on", 8, 1, last + 5, "-gpu=0,1", state)
+    alone = train(tmp_path, "alone", 16, 1, last + 5)
+    assert np.linalg.norm(resumed - alone) <= 1e-4 * np.linalg.norm(alone)
+
+
+def test_a_follower_that_fails_before_the_workers_meet_ends_the_job():
+    script = """if True:
+        import time
+        from minicaffe.cli import launch
+        launch.GRACE = 0
+        with launch.spread_over_gpus([0, 1], ["no-such-command"]):
+            time.sleep(100)"""
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert done.returncode == 1 and b"Worker 1 ended with status 2" in done.stderr
+
+
+def test_a_fault_in_setting_up_is_not_blamed_on_another_worker():
+    with pytest.raises(DeviceError, match="could not be connected: No rendezvous handler"):
+        Workers(CpuOps(), "nothing://")
+
+
+def test_without_nccl_gpu_workers_use_gloo(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setattr("torch.distributed.is_nccl_available", lambda: False)
+    monkeypatch.setattr("torch.cuda.set_device", lambda device: None)
+    gpu = SimpleNamespace(cuda=True, device="cuda:0")
+    workers = Workers(gpu, f"file://{tmp_path}/meeting?rank=0&world_size=1")
+    assert workers.gather("value") == ["value"]
+    workers.leave()
+    assert caplog.text.count("no NCCL") == 1
 
 
 def test_workers_score_each_test_record_once(tmp_path, monkeypatch):

@@ -52,9 +52,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    with launch.spread_over_gpus(args.gpu, args.argv):
+        _train(args)
+
+
+def _train(args: argparse.Namespace) -> None:
     from minicaffe.solver.runs import run_training
 
-    launch.spread_over_gpus(args.gpu, args.argv)
     launch.quiet_followers()
     named = [name for name in (args.file, args.solver) if name] or [args.model]
     if len(named) != 1 or not named[0]:
