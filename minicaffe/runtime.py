@@ -23,6 +23,11 @@ default_device = Device(CPU)
 _device = 0
 
 
+def gpu_count() -> int:
+    """How many GPUs PyTorch finds."""
+    return int(import_extra("torch", "torch", "A GPU").cuda.device_count())
+
+
 @cache
 def gpu_ops(device: int) -> Provider:
     """The provider for a GPU. With none to be had, say so once and return the CPU's."""

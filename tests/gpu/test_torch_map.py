@@ -5,6 +5,8 @@ import os
 import numpy as np
 import pytest
 
+from minicaffe.compare.device import OPERATIONS, check_device
+from minicaffe.layers.vision.pooling import pooled_size
 from minicaffe.ops import Window
 from minicaffe.ops.cpu import CpuOps
 from tests.ops import plain
@@ -12,8 +14,15 @@ from tests.ops.test_kernels import Arrays, draw_window, output_size, three_resul
 
 pytest.importorskip("torch")
 from minicaffe.ops.torch import TorchOps
+from minicaffe.ops.torch.primitives import PLAIN
 
 ops = TorchOps(os.environ.get("MINICAFFE_TEST_DEVICE", "cpu"))
+
+
+def test_triton_is_used_wherever_it_can_run():
+    can_run = ops.cuda or os.environ.get("TRITON_INTERPRET") == "1"
+    pytest.importorskip("triton")
+    assert (ops.kernels.primitives is not PLAIN) == can_run
 
 
 def host(tensor):
@@ -47,6 +56,33 @@ def test_convolution_over_any_number_of_axes(seed):
     ops.convolve_weight_grad(x, dy, dw, window)
     for tensor, array in zip((y, dx, dw), expected, strict=True):
         new.check(host(tensor), array)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_pooling_keeps_caffes_ties_and_edges(seed):
+    new = Arrays(seed)
+    kernel, stride = ((new.pick(1, 2, 3, 4), new.pick(1, 2, 3)) for _ in range(2))
+    pad = tuple(int(new.rng.integers(k)) for k in kernel)
+    window, size = Window(kernel, stride, pad, (1, 1)), (new.pick(4, 5, 9), new.pick(4, 7, 8))
+    result = pooled_size(size, window, round_up=seed % 4 > 0)
+    x = new.rng.choice(np.float32([-2, -1, 1, np.nan, -np.inf]), (2, 5, *size))
+    dy, scale = new(2, 5, *result), new(*result)
+    found = []
+    for provider in (ops, CpuOps()):
+        best, index, sums, dx = (provider.zeros(like.shape) for like in (dy, dy, dy, x))
+        provider.max_pool(provider.asarray(x), best, index, window)
+        provider.sum_pool(provider.asarray(x > 0), provider.asarray(scale), sums, window)
+        provider.sum_pool_grad(provider.asarray(dy), provider.asarray(scale), dx, window)
+        found.append((best, index, sums, dx))
+    for check, tensor, array in zip(
+        [np.testing.assert_array_equal] * 2 + [new.check] * 2, *found, strict=True
+    ):
+        check(host(tensor), array)
+
+
+def test_the_device_check_passes():
+    outcomes = list(check_device(ops))
+    assert [each.name for each in outcomes if each.passed] == [*OPERATIONS, "training", "inference"]
 
 
 def test_max_pooling_skips_nan_and_gives_zero_outside():
