@@ -11,6 +11,8 @@ from minicaffe import files
 from minicaffe.errors import ExportError, format_shape, import_extra
 from minicaffe.export import probes
 from minicaffe.export.deploy import inference_copy
+from minicaffe.export.difference import difference
+from minicaffe.export.fold import fold
 from minicaffe.export.model import Dims, Trace, to_model, trace
 from minicaffe.export.probes import Arrays, Axis
 from minicaffe.export.session import open_session, runtime_errors
@@ -22,9 +24,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-TOLERANCE = 1e-4
-"""The largest relative L2 difference between a blob and its value in ONNX Runtime."""
-_FLOOR = 1e-6  # for each element: ONNX Runtime's Sigmoid and Tanh are no more exact near 0
 
 # Operators that decide or saturate, and so turn a difference in the last bit into a large one.
 _SENSITIVE = {
@@ -32,20 +31,6 @@ _SENSITIVE = {
     *("Exp", "Log", "Pow", "Sqrt", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"),
 }
 _SELECTING = {"NonZero", "Compress"}
-
-
-def difference(found: np.ndarray, expected: np.ndarray) -> str | None:
-    """How an array from ONNX Runtime differs from ours, if it does."""
-    if found.shape != expected.shape:
-        return f"its shape is {format_shape(found.shape)}, not {format_shape(expected.shape)}"
-    finite = np.isfinite(expected)
-    if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
-        return "it has other infinite or NaN values"
-    ours = expected[finite].astype(np.float64)
-    error, size = np.linalg.norm(found[finite] - ours), np.linalg.norm(ours)
-    if error <= TOLERANCE * size + _FLOOR * ours.size**0.5:
-        return None
-    return f"it is off by {error / (size or 1):.2g} (relative L2; the limit is {TOLERANCE:g})"
 
 
 class Export:
@@ -213,8 +198,8 @@ def to_onnx(
     The model is run against the net, at its shapes and at another length of each axis that is left
     free: on `inputs`, else on what the input blobs hold, else on noise. `net` does not change.
 
-    Data layers become inputs and losses are left out. `outputs` names blobs to have in place of the
-    net's own outputs. Without `dynamic`, every shape is fixed.
+    Data layers become inputs, losses are left out, and BatchNorm and its like are folded. `outputs`
+    names blobs to have in place of the net's own outputs. Without `dynamic`, every shape is fixed.
     """
     copy = prepare(net, inputs, outputs, own=False)
     for layer in probes.stateful(copy):
@@ -223,7 +208,9 @@ def to_onnx(
             "sequence from one run to the next, use an LSTM or RNN with expose_hidden: true.",
             layer.layer_param.name,
         )
-    return Export(copy, list(dict.fromkeys(outputs or copy.outputs)), dynamic).model
+    blobs = list(dict.fromkeys(outputs or copy.outputs))
+    # The graph itself joins the runs that follow no product.
+    return Export(fold(copy, blobs, only_products=True).net, blobs, dynamic).model
 
 
 def write_onnx(

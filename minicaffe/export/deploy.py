@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from minicaffe.blob import Blob
 from minicaffe.errors import ExportError
 from minicaffe.net import Net
 from minicaffe.net.copies import blank_copy, deploy_definition
@@ -22,8 +25,26 @@ def require_exportable(definition: pb.NetParameter) -> None:
         )
 
 
+def lend(values: np.ndarray, blob: Blob) -> None:
+    """Give a learned blob its values. It reads large ones where they are."""
+    if blob.count <= _BORROW_ABOVE:
+        blob.data = values
+    else:
+        blob.bind(values)
+
+
+def settled(blob: Blob) -> np.ndarray:
+    """A learned blob's values, which no later pass changes."""
+    return blob.read().copy() if blob.count <= _BORROW_ABOVE else blob.read()
+
+
 def inference_copy(
-    net: Net, blobs: Sequence[str] = (), *, independent: bool = False, steady: bool = False
+    net: Net,
+    blobs: Sequence[str] = (),
+    *,
+    independent: bool = False,
+    steady: bool = False,
+    for_onnx: bool = True,
 ) -> Net:
     """A net of its own on the CPU, in the TEST phase, with `net`'s weights, shapes and inputs.
 
@@ -34,13 +55,14 @@ def inference_copy(
     for spec in definition.layer:
         if steady and spec.HasField("dropout_param"):
             spec.dropout_param.ClearField("sample_weights_test")
-    require_exportable(definition)
+    if for_onnx:
+        require_exportable(definition)
     copy, pairs = blank_copy(net, definition)
     for blob, source in pairs:
-        if independent or blob.count <= _BORROW_ABOVE:
+        if independent:
             blob.data = source.read()
         else:
-            blob.bind(source.read())
+            lend(source.read(), blob)
     for name in copy.inputs:
         copy.blobs[name].data = net.blobs[name].read()
     return copy

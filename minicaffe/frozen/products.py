@@ -2,56 +2,24 @@
 
 from collections.abc import Callable, Collection
 from functools import lru_cache
-from math import inf, prod
+from math import inf
 from typing import cast
 
 import numpy as np
 
 from minicaffe.ops import Op, Window
 from minicaffe.ops.cpu import Epilogue, Filters
-from minicaffe.ops.formula import Expression, Formula, Term, rectified, results_of, trace
+from minicaffe.ops.formula import Formula, Term, rectified, results_of, trace
 from minicaffe.ops.storage import Storage
 from minicaffe.ops.view import View
+from minicaffe.program.affine import Given, Line, given, is_whole, line_of
 
 Pack = Callable[[View, int], Filters]
 """Gives the packed form of weights (K, C/groups, kh, kw), for a number of groups."""
-Line = tuple[np.ndarray | float, np.ndarray | float]
-"""A scale and a shift, each a number or a value for each channel."""
-Given = float | np.ndarray | View | None
-"""A formula's operand: a number, a value for each channel, an array like the result, or with None
-the result so far."""
 
 _ONE_TAP = Window((1, 1), (1, 1), (0, 0), (1, 1))
 _COSTLY = {"exp", "log", "tanh"}  # They would be compiled once for every vector of a tile.
 _MOST_NODES = 12
-
-
-def _is_whole(view: View) -> bool:
-    return view.offset == 0 and view.size == view.storage.count and view.is_contiguous
-
-
-def _line(expression: Expression, operands: list[Given], start: Line) -> Line | None:
-    """A formula of `start` as one scale and shift, if it is such."""
-
-    def apply(op: str, *values: Line | np.ndarray | float | None) -> object:
-        if op == "neg":
-            op, values = "mul", (*values, -1.0)
-        if op not in ("add", "sub", "mul", "div") or any(value is None for value in values):
-            return None
-        a, b = values
-        if isinstance(b, tuple) and op != "div" and not isinstance(a, tuple):
-            a, b, op = ((-b[0], -b[1]), a, "add") if op == "sub" else (b, a, op)
-        if isinstance(b, tuple) or b is None or a is None:
-            return None
-        combine = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}[op]
-        if not isinstance(a, tuple):
-            return combine(a, b)
-        return a[0] if op in ("add", "sub") else combine(a[0], b), combine(a[1], b)
-
-    inputs = [start if x is None else None if isinstance(x, View) else x for x in operands]
-    with np.errstate(all="ignore"):
-        [result] = expression.evaluate(cast("list[object]", inputs), apply)
-    return cast(Line, result) if isinstance(result, tuple) else None
 
 
 @lru_cache(maxsize=1024)
@@ -61,8 +29,8 @@ def _chained(inner: Formula | None, count: int, outer: Formula, wiring: str) -> 
 
     def formula(y: Term, *operands: Term) -> tuple[Term, ...]:
         y, own = results_of(inner, y, *operands[:count])[0] if inner else y, iter(operands[count:])
-        given = [y if wire == "y" else next(own) if wire == "o" else 1.0 for wire in wiring]
-        return results_of(outer, *cast("list[Term]", given))
+        wired = [y if wire == "y" else next(own) if wire == "o" else 1.0 for wire in wiring]
+        return results_of(outer, *cast("list[Term]", wired))
 
     return formula
 
@@ -77,25 +45,6 @@ class _Product:
         self.operands: list[float | np.ndarray | View] = []
         self.low = -inf
 
-    def given(self, operand: object, out: View, constants: Collection[Storage]) -> list[Given]:
-        """What a map's operand is to the product, in a list that is empty if it cannot be used."""
-        if type(operand) is not View:
-            return [float(operand)] if isinstance(operand, int | float | np.generic) else []
-        if operand.storage not in constants:
-            fits = operand.shape == out.shape and _is_whole(operand)
-            is_y = operand.storage is self.y.storage
-            return [None if is_y else operand.reshape(self.y.shape)] if fits else []
-        if operand.size == 1:
-            return [float(operand.read().item())]
-        channels, pixels = self.y.shape[1], prod(self.y.shape[2:])
-        axis = (
-            operand.shape.index(channels) - len(operand.shape) if channels in operand.shape else 0
-        )
-        is_lined_up = (
-            axis and operand.size == channels and prod(out.shape[axis:]) == channels * pixels
-        )
-        return [operand.read().reshape(-1).astype(np.float64)] if is_lined_up else []
-
     def take(self, formula: Formula, operands: list[Given]) -> bool:
         """Follow what it does already with a formula, if that can be."""
         if self.low == 0:
@@ -104,8 +53,8 @@ class _Product:
             self.low = 0.0
             return True
         expression = trace(formula, len(operands))
-        line = None if self.formula else _line(expression, operands, self.line)
-        if line and np.isfinite(line[0] + line[1]).all():
+        line = None if self.formula else line_of(expression, operands, self.line)
+        if line:
             self.line = line
             return True
         is_one = [isinstance(x, float) and x == 1 for x in operands]
@@ -143,7 +92,7 @@ def _product(op: Op, weights: Collection[Storage], pack: Pack) -> _Product | Non
     x, w, *rest = cast("tuple[View, ...]", op.inputs)
     y, bias = op.writes()[0], rest[0] if rest else None
     is_fixed = w.storage in weights and (bias is None or bias.storage in weights)
-    if not (is_fixed and _is_whole(x) and _is_whole(y) and x.storage is not y.storage):
+    if not (is_fixed and is_whole(x) and is_whole(y) and x.storage is not y.storage):
         return None
     if op.name == "matmul":
         x, y = (each.reshape((*each.shape, 1, 1)) for each in (x, y))
@@ -171,9 +120,9 @@ def join_products(
             return False
         y, out = product.y, op.writes()[0]
         is_spent = y.storage not in kept and last_read.get(y.storage) == index
-        if not (_is_whole(out) and out.size == y.size and (out.storage is y.storage or is_spent)):
+        if not (is_whole(out) and out.size == y.size and (out.storage is y.storage or is_spent)):
             return False
-        operands = [each for x in op.inputs for each in product.given(x, out, constants)]
+        operands = [each for x in op.inputs for each in given(x, y, out, constants)]
         others = [x.storage for x in (product.x, *product.operands, *operands) if type(x) is View]
         is_usable = len(operands) == len(op.inputs) and any(x is None for x in operands)
         if not (is_usable and out.storage not in others):

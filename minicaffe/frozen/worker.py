@@ -1,6 +1,6 @@
 """What one thread needs to run a frozen net: layers to trace, plans, and an arena."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import groupby
 from math import prod
 from typing import NamedTuple
@@ -9,19 +9,20 @@ from minicaffe import system
 from minicaffe.blob import Blob
 from minicaffe.errors import LimitError
 from minicaffe.frozen.batches import in_small_batches
-from minicaffe.frozen.constants import fold_constants
 from minicaffe.frozen.layout import Layout
 from minicaffe.frozen.memory import into_arena
 from minicaffe.frozen.products import join_products
 from minicaffe.frozen.weights import Weights
 from minicaffe.layers.base import Role
 from minicaffe.net import Net
+from minicaffe.net.recording import record
 from minicaffe.net.roles import keeps_state
 from minicaffe.net.step import Step
 from minicaffe.ops import Op, Shape
 from minicaffe.ops.base import Executable
 from minicaffe.ops.storage import Storage
 from minicaffe.program import Pass, Tracer
+from minicaffe.program.constants import fold_constants
 from minicaffe.program.fusion import fuse
 
 # A stretch keeps the plans that it used last: this many, or more while they have few operations.
@@ -39,17 +40,6 @@ class _Plan(NamedTuple):
 
 def is_built_in(step: Step) -> bool:
     return type(step.layer).__module__.startswith("minicaffe.")
-
-
-def _record(tracer: Tracer, steps: Sequence[Step]) -> list[Op]:
-    calls = [step.forward_call() for step in steps]
-    for step in steps:
-        step.reshape()
-    with tracer.trace() as (ops, _):
-        for call, step in zip(calls, steps, strict=True):
-            tracer.blame = step.blamed
-            call.run()
-    return ops
 
 
 class _Stretch:
@@ -85,7 +75,7 @@ class _Stretch:
     def _make(self) -> _Plan:
         worker, kept = self._worker, self._kept
         weights, inputs = worker.weights, {blob.data_storage for blob in self._inputs}
-        ops = [op for op in _record(worker.tracer, self._steps) if op.writes()[0].size]
+        ops = [op for op in record(worker.tracer, self._steps) if op.writes()[0].size]
         ops, constants = fold_constants(ops, inputs, weights.storages, kept)
         ops = join_products(ops, weights.storages, constants, kept, weights.packed, worker.halved)
         layout = Layout(fuse(ops), {s: blob.shape for s, blob in self._first.items()}, kept)
@@ -130,7 +120,7 @@ class Worker:
 
     def _is_pure(self, step: Step) -> bool:
         is_ours = is_built_in(step)
-        ops = _record(self.tracer, [step]) if step.traced and is_ours else []
+        ops = record(self.tracer, [step]) if step.traced and is_ours else []
         written = {view.storage for op in ops for view in op.writes()}
         remembers = keeps_state(step) or not written.isdisjoint(self.weights.storages)
         self.is_replaceable &= is_ours and not remembers

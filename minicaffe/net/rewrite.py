@@ -1,6 +1,7 @@
 """Edits to a definition: keeping the part that inference needs, and giving it inputs."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 from minicaffe.errors import NetError, suggest
 from minicaffe.net.definition import active_layers, check_types, only_inputs_problem
@@ -115,6 +116,19 @@ def with_inputs(
     for spec in result.layer:
         spec.bottom[:] = [name for name in spec.bottom if name not in dropped]
     return result
+
+
+def keep_preprocessing(reader: pb.LayerParameter, source: pb.LayerParameter) -> None:
+    """Caffe ignores these blocks on an Input layer, and `predict` applies them."""
+    transform = deepcopy(reader.transform_param)
+    transform.ClearField("mirror")
+    if transform.ListFields():
+        source.transform_param.CopyFrom(transform)
+    if reader.image_data_param.new_height and transform.crop_size:
+        source.image_data_param.new_height = reader.image_data_param.new_height
+        source.image_data_param.new_width = reader.image_data_param.new_width
+    if reader.image_data_param.antialias:
+        source.image_data_param.antialias = True
 
 
 def serve_in_order(spec: pb.LayerParameter, batch_size: int | None = None) -> None:

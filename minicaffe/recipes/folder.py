@@ -9,7 +9,7 @@ from minicaffe.data.classes import names_text
 from minicaffe.errors import FileError
 from minicaffe.layers.base import TEST, Role
 from minicaffe.net import Net, run_folder
-from minicaffe.net.rewrite import inference_part, with_inputs
+from minicaffe.net.rewrite import inference_part, keep_preprocessing, with_inputs
 from minicaffe.net.roles import LINKS, role_in_net, takes_samples
 from minicaffe.outputs import check_not_input
 from minicaffe.recipes.plan import Plan
@@ -78,7 +78,7 @@ def deploy_of(plan: Plan, trained: Net) -> pb.NetParameter:
     for spec in deploy.layer:
         spec.ClearField("blobs")
         if not spec.bottom and spec.name in readers:
-            _keep_preprocessing(readers[spec.name], spec)
+            keep_preprocessing(readers[spec.name], spec)
     if losses and (link := LINKS.get(losses[-1].type)):
         name = "prob" if "prob" not in trained.blobs else f"{scores[0]}_prob"
         last = deploy.layer.add(name=name, type=link, bottom=scores, top=[name])
@@ -87,16 +87,3 @@ def deploy_of(plan: Plan, trained: Net) -> pb.NetParameter:
     elif losses and losses[-1].type == "HingeLossMultiLabel":
         deploy.layer[-1].threshold_param.threshold = 0  # which tells `predict` to list labels
     return deploy
-
-
-def _keep_preprocessing(reader: pb.LayerParameter, source: pb.LayerParameter) -> None:
-    """Caffe ignores these blocks on an Input layer, and `predict` applies them."""
-    transform = deepcopy(reader.transform_param)
-    transform.ClearField("mirror")
-    if transform.ListFields():
-        source.transform_param.CopyFrom(transform)
-    if reader.image_data_param.new_height and transform.crop_size:
-        source.image_data_param.new_height = reader.image_data_param.new_height
-        source.image_data_param.new_width = reader.image_data_param.new_width
-    if reader.image_data_param.antialias:
-        source.image_data_param.antialias = True

@@ -18,7 +18,7 @@ from minicaffe.compare.runners import MinicaffeRunner
 from minicaffe.data.images import read_image
 from minicaffe.data.resize import resize
 from minicaffe.export import to_onnx
-from minicaffe.export.checked import difference
+from minicaffe.export.difference import difference
 from minicaffe.net.rewrite import inference_part, with_inputs
 from minicaffe.schema import read_net
 from tests.conftest import outside
