@@ -1,14 +1,11 @@
 """How far two versions of a net agree on an output, by a measure that suits what it holds."""
 
-import logging
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from minicaffe.inference.kinds import Output
-
-logger = logging.getLogger(__name__)
 
 _SAME_PLACE = 0.5  # intersection over union
 _SAME_SCORE = 0.2
@@ -69,6 +66,11 @@ class Comparison:
             a, b = expected > self._output.threshold, found > self._output.threshold
             self._labels += (a & b).sum(), (a | b).sum()
 
+    @property
+    def has_one_class(self) -> bool:
+        """Whether the first net classifies, and has always chosen alike."""
+        return self._classifies and len({first for first, _ in self._choices}) == 1
+
     def agreements(self) -> list[Agreement]:
         """The one that decides comes first."""
         shares = {}
@@ -95,13 +97,7 @@ class Comparison:
     def _same_choices(self) -> float:
         """In a map, places where both give the commonest class, its background, do not count."""
         counts = self._choices.copy()
-        if self._classifies and len({first for first, _ in counts}) == 1:
-            logger.warning(
-                'The float net gives one class for all of "%s", so agreement on it proves little. '
-                "Check the preprocessing, and give more varied samples.",
-                self._output.name,
-            )
-        elif self._is_map:
+        if self._is_map and len({first for first, _ in counts}) > 1:
             del counts[max((p for p in counts if p[0] == p[1]), key=counts.__getitem__, default=())]
         return sum(n for (a, b), n in counts.items() if a == b) / counts.total()
 

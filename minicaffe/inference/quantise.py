@@ -1,10 +1,12 @@
 """An int8 ONNX model of a trained net: calibrated on some samples, and judged on the others."""
 
 import hashlib
+import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +17,7 @@ from minicaffe.errors import DataError, ExportError, NumericError
 from minicaffe.export.checked import require_extra, to_onnx
 from minicaffe.export.deploy import require_exportable
 from minicaffe.export.from_files import check_target, shaped
-from minicaffe.export.int8 import to_int8
+from minicaffe.export.int8 import products_of, to_int8
 from minicaffe.export.metadata import PREPROCESSING, metadata
 from minicaffe.export.session import open_session, runtime_errors
 from minicaffe.inference.agreement import Agreement, Comparison
@@ -33,8 +35,11 @@ from minicaffe.schema import pb
 if TYPE_CHECKING:
     import onnx
 
+logger = logging.getLogger(__name__)
+
 LEAST_AGREEMENT = 0.8
-_FEWEST_EACH = 5  # samples to calibrate on, and to judge on
+_AIM = 0.9  # for every measure, on the samples that calibrate
+_FEWEST = 10
 _MOST_CALIBRATED = 200
 _TIMED_RUNS = 9
 
@@ -52,6 +57,8 @@ class Quantised:
     int8: Cost
     agreements: list[Agreement]
     """With the float net, on the held-out samples."""
+    left_float: int
+    """How many of the first convolutions and inner products stay in float32."""
     calibrated: list[str]
     held_out: list[str]
     """The samples' names. A sample that repeats another is in neither list."""
@@ -96,36 +103,45 @@ def quantise(
 
     samples = read()
     check_target(path, [*model.files, *samples.files], overwrite)
-    _require_enough(samples.count, 2 * _FEWEST_EACH, "were given")
-    first = next(iter(samples))
+    distinct: dict[bytes, tuple[int, str]] = {}
+    for index, sample in enumerate(samples):
+        distinct.setdefault(_digest(sample.arrays.values()), (index, sample.name))
+    if len(distinct) < _FEWEST:
+        raise DataError(
+            f"--int8 needs at least {_FEWEST} different samples, half to calibrate on and half to "
+            f"check on, and found {len(distinct)}; give more with --data, ideally 100 or more"
+        )
+    first = next(iter(read()))
     sizes = {name: (samples.batch_size, *x.shape) for name, x in first.arrays.items()}
     definition = shaped(part, model, outputs, {**sizes, **(shapes or {})})
     require_exportable(definition)
     net = model.build_trained(definition)
     blobs = list(dict.fromkeys(outputs or net.outputs))
-    comparisons = [_comparison(net, name, part, whole) for name in blobs]
     exact = to_onnx(net, outputs=outputs, dynamic=dynamic)
 
-    split = _Split(exact, read, samples.count, progress)
-    rounded = to_int8(exact, split.calibration())
-    timed = _compare(exact, rounded, split, comparisons)
-    agreements = [each for comparison in comparisons for each in comparison.agreements()]
+    def comparisons() -> list[Comparison]:
+        return [_comparison(net, name, part, whole) for name in blobs]
+
+    split = _Split(exact, read, list(distinct.values()), progress)
+    left_float, rounded = _best_model(exact, split, comparisons)
+    agreements = _compare(exact, rounded, split, split.held_out, judges := comparisons())
     _require_agreement(agreements, min_agreement, len(split.held_out))
+    for name, judge in zip(blobs, judges, strict=True):
+        if judge.has_one_class:
+            logger.warning(
+                'The float net gives one class for all of "%s", so agreement on it proves little. '
+                "Check the preprocessing, and give more varied samples.",
+                name,
+            )
+    timed = next(split.batches(split.held_out))
     for key, value in metadata(part, model.path, net.class_names).items():
         if key != PREPROCESSING or is_as_stated:
             rounded.metadata_props.add(key=key, value=value)
     costs = _cost(exact, timed), _cost(rounded, timed)
     with files.atomic_path(path, replace=overwrite) as temporary:
         temporary.write_bytes(rounded.SerializeToString())
-    return Quantised(rounded, *costs, agreements, split.calibrated, split.held_out)
-
-
-def _require_enough(count: int, fewest: int, which: str) -> None:
-    if count < fewest:
-        raise DataError(
-            f"--int8 needs at least {2 * _FEWEST_EACH} different samples, half to calibrate on and "
-            f"half to check on, and {count} {which}; give more with --data, ideally 100 or more"
-        )
+    names = list(split.calibrated.values()), list(split.held_out.values())
+    return Quantised(rounded, *costs, agreements, left_float, *names)
 
 
 def _digest(arrays: Iterable[np.ndarray]) -> bytes:
@@ -133,41 +149,34 @@ def _digest(arrays: Iterable[np.ndarray]) -> bytes:
 
 
 class _Split:
-    """The samples as a model's inputs, in two parts. Each part reads them anew, so that they need
-    not fit in memory. The choice is random but fixed, since files are often sorted by class."""
+    """Samples' names by their positions, in two parts. The choice is random but fixed, since files
+    are often sorted by class. Each pass reads them anew, so that they need not fit in memory."""
 
     def __init__(
-        self, model: "onnx.ModelProto", read: Callable[[], Samples], count: int, progress: Progress
+        self,
+        model: "onnx.ModelProto",
+        read: Callable[[], Samples],
+        samples: list[tuple[int, str]],
+        progress: Progress,
     ) -> None:
         self._dims = {
             end.name: [dim.dim_value for dim in end.type.tensor_type.shape.dim]
             for end in model.graph.input
         }
-        self._read, self._count, self._progress = read, count, progress
-        order = np.random.RandomState(0).permutation(count)
-        self._calibrates = order < min(count // 2, _MOST_CALIBRATED)
-        self._seen: set[bytes] = set()
-        self.calibrated: list[str] = []
-        self.held_out: list[str] = []
+        self._read, self._progress = read, progress
+        count = len(samples)
+        chosen = np.random.RandomState(0).permutation(count) < min(count // 2, _MOST_CALIBRATED)
+        self.calibrated = dict(compress(samples, chosen))
+        self.held_out = dict(compress(samples, ~chosen))
         self.batch = max(dims[0] for dims in self._dims.values()) or 1
 
-    def calibration(self) -> Iterator[Arrays]:
-        return self._part(True, self.calibrated)
-
-    def others(self) -> Iterator[Arrays]:
-        return self._part(False, self.held_out)
-
-    def _part(self, calibrates: bool, names: list[str]) -> Iterator[Arrays]:
-        start = 0 if calibrates else self._count
-        for index, sample in enumerate(self._read()):
-            self._progress(start + index, 2 * self._count)
-            if self._calibrates[index] != calibrates:
-                continue
-            if (digest := _digest(sample.arrays.values())) not in self._seen:
-                self._seen.add(digest)
-                names.append(sample.name)
-                yield {name: self._batch(sample, name) for name in self._dims}
-        self._progress(start + self._count, 2 * self._count)
+    def batches(self, part: Collection[int]) -> Iterator[Arrays]:
+        """The model's inputs for each sample of a part."""
+        samples = (sample for index, sample in enumerate(self._read()) if index in part)
+        for done, sample in enumerate(samples):
+            self._progress(done, len(part))
+            yield {name: self._batch(sample, name) for name in self._dims}
+        self._progress(len(part), len(part))
 
     def _batch(self, sample: Sample, name: str) -> np.ndarray:
         """The sample alone, or as many times as a fixed batch needs."""
@@ -190,34 +199,50 @@ def _comparison(net: Net, name: str, part: pb.NetParameter, whole: pb.NetParamet
     return Comparison(Output(name, blob.shape, writer, readers), named)
 
 
+def _best_model(
+    exact: "onnx.ModelProto", split: _Split, comparisons: Callable[[], list[Comparison]]
+) -> tuple[int, "onnx.ModelProto"]:
+    """How many products stay float, and the model. The held-out samples have no say in this.
+
+    The first products have the fewest weights, and their errors pass through all the others. So
+    ever more of them are left out until the model agrees well, up to a third.
+    """
+    products, left, best = products_of(exact.graph), 0, (-1.0, 0, exact)
+    while best[0] < _AIM and left <= len(products) // 3:
+        rounded = to_int8(exact, products[left:], split.batches(split.calibrated))
+        agreements = _compare(exact, rounded, split, split.calibrated, comparisons())
+        if (share := min(each.share for each in agreements)) > best[0]:
+            best = share, left, rounded
+        left = 2 * left + 1
+    return best[1:]
+
+
 def _compare(
     exact: "onnx.ModelProto",
     rounded: "onnx.ModelProto",
     split: _Split,
+    part: dict[int, str],
     comparisons: list[Comparison],
-) -> Arrays:
-    """Show the comparisons both models' outputs for the held-out samples. Returns one's inputs."""
-    sessions = [open_session(model, False) for model in (exact, rounded)]
-    results, inputs = set[bytes](), Arrays()
-    for inputs in split.others():
+) -> list[Agreement]:
+    sessions, results = [open_session(model, False) for model in (exact, rounded)], set[bytes]()
+    for name, inputs in zip(part.values(), split.batches(part), strict=True):
         with runtime_errors():
             expected, found = (session.run(None, inputs) for session in sessions)
         if not all(np.isfinite(array).all() for array in expected):
             raise NumericError(
-                f'the float net gives NaN or infinite values for "{split.held_out[-1]}"; '
+                f'the float net gives NaN or infinite values for "{name}"; '
                 "check the weights and the preprocessing"
             )
         results.add(_digest(expected))
         for comparison, *pair in zip(comparisons, expected, found, strict=True):
             is_repeated = all(x.shape[:1] == (split.batch,) for x in pair)
             comparison.add(*(x[:1] if is_repeated else x for x in pair))
-    _require_enough(len(split.held_out), _FEWEST_EACH, "are left to check on without the repeats")
     if len(results) == 1:
         raise DataError(
             "the float net gives the same outputs for every sample, so they cannot test an int8 "
             "model; check the preprocessing, and give samples in which the net finds something"
         )
-    return inputs
+    return [each for comparison in comparisons for each in comparison.agreements()]
 
 
 def _require_agreement(agreements: list[Agreement], least: float, count: int) -> None:

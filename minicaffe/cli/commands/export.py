@@ -108,6 +108,8 @@ def _int8(args: argparse.Namespace) -> None:
     costs = ("float32", result.float32), ("int8", result.int8)
     rows = [(name, f"{cost.bytes:,}", f"{cost.seconds * 1000:.2f}") for name, cost in costs]
     output.print_table(("model", "size (bytes)", "time of a run (ms)"), rows)
+    if result.left_float:
+        output.say(f"For accuracy, the first {result.left_float} product layer(s) stay float32.")
     output.say(
         f"Calibrated on {len(result.calibrated)} samples. "
         f"Agreement with the float net on {len(result.held_out)} others:"
