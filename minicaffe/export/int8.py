@@ -119,4 +119,6 @@ def to_int8(
             quantised: onnx.ModelProto = load(result)
     finally:
         logging.root.removeHandler(quiet)
+    del quantised.graph.output[:]  # whose open lengths the quantiser has given made-up names
+    quantised.graph.output.extend(model.graph.output)
     return quantised

@@ -182,6 +182,22 @@ def test_the_check_refuses_a_wrong_net(monkeypatch):
     assert not list(Path().glob("*out*"))
 
 
+def test_layers_that_are_random_or_python_pass_the_check(tmp_path, monkeypatch):
+    (tmp_path / "jitter.py").write_text("""import caffe, numpy
+class Jitter(caffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+    def forward(self, bottom, top):
+        top[0].data[...] = bottom[0].data + numpy.random.rand()
+""")
+    monkeypatch.syspath_prepend(tmp_path)
+    masks = layer("Dropout", "a", "a", "dropout_param { sample_weights_test: true }")
+    python = layer("Python", "a", "b", 'python_param { module: "jitter" layer: "Jitter" }')
+    saved(conv() + norm() + masks + python)
+    folded = export_folded(Model("net.prototxt", "net.caffemodel"), "out.caffemodel")
+    assert [spec.type for spec in folded.definition.layer] == ["Input", C, "Dropout", "Python"]
+
+
 def test_no_input_or_other_file_is_overwritten(capsys):
     saved(conv() + norm())
     Path("net.caffemodel").rename("weights.caffemodel")
