@@ -12,6 +12,13 @@ from minicaffe.schema import pb
 _CAFFE_HABITS = {"in_place": True, "backward_reads": Reads.NOTHING}
 
 
+class _NamedPhase(int):
+    """In the Caffe of Faster R-CNN, `str(self.phase)` is "TRAIN" or "TEST", and not a number."""
+
+    def __str__(self) -> str:
+        return pb.Phase.Name(pb.Phase.ValueType(self))
+
+
 class StandIn(Layer):
     """Takes a Python layer's place when only shapes are wanted, so that no code is imported.
 
@@ -46,6 +53,11 @@ def _find_class(module_name: str, name: str) -> type[Layer]:
     return found
 
 
+def _is_for_faster_rcnn(cls: type[Layer]) -> bool:
+    methods = inspect.getmembers(cls, inspect.isfunction)
+    return any("param_str_" in method.__code__.co_names for _, method in methods)
+
+
 @register_layer("Python")
 def python_layer(layer_param: pb.LayerParameter, context: Context) -> Layer:
     """An instance of the class `python_param.layer` from the module `python_param.module`."""
@@ -57,6 +69,8 @@ def python_layer(layer_param: pb.LayerParameter, context: Context) -> Layer:
     layer = cls(layer_param) if takes_argument else cls()
     Layer.__init__(layer, layer_param, context)
     vars(layer)["param_str_"] = layer.param_str  # its name in the Caffe of Faster R-CNN
+    if _is_for_faster_rcnn(cls):
+        layer.phase = _NamedPhase(layer.phase)
     for name, value in _CAFFE_HABITS.items():
         if not any(name in vars(owner) for owner in (layer, *cls.__mro__) if owner is not Layer):
             setattr(layer, name, value)

@@ -9,7 +9,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
+from minicaffe.pycaffe.old_names import restore_old_names
 from minicaffe.pycaffe.process import start_log
+from minicaffe.pycaffe.python2 import loading
 
 
 def _target(name: str) -> str | None:
@@ -37,11 +39,15 @@ class _Alias(MetaPathFinder, Loader):
 _ALIAS = _Alias()
 
 
-def install_as_caffe() -> None:
+def install_as_caffe(python2: bool = False) -> None:
     """From now on, `import caffe` and its submodules give `minicaffe.pycaffe`.
 
-    That holds in Python layers and in `multiprocessing` children too.
+    That holds in Python layers and in `multiprocessing` children too. Libraries get their old
+    names back, and the program's Python 2 modules are translated. `python2` says that modules
+    which are valid in both languages are Python 2.
     """
+    restore_old_names()
+    loading.install(everywhere=python2)
     if _ALIAS in sys.meta_path:
         return
     for name in list(filter(_target, sys.modules)):

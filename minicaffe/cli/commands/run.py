@@ -1,6 +1,6 @@
-"""Run a pycaffe script, with `import caffe` giving minicaffe.
+"""Run a pycaffe script or notebook, with `import caffe` giving minicaffe.
 
-Whatever follows the script's name is passed to it.
+Whatever follows the script's name is passed to it. Python 2 is translated in memory.
 
 Example:
     minicaffe run classify.py --mean mean.npy cat.jpg
@@ -15,10 +15,14 @@ from minicaffe.errors import MinicaffeError
 
 _PACKAGE = Path(__file__).parents[2]
 _PLUMBING = ("runpy.py", "<frozen runpy>", "contextlib.py")
+_OUR_PLUMBING = (
+    "<frozen importlib",
+    *(str(_PACKAGE / "pycaffe" / name) for name in ("python2", "scripts.py", "old_names.py")),
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("script", metavar="SCRIPT", help="a Python 3 file")
+    parser.add_argument("script", metavar="SCRIPT", help="a Python file or a notebook")
     parser.add_argument("arguments", nargs="*", metavar="ARG", help="the script's arguments")
 
 
@@ -26,14 +30,25 @@ def run(args: argparse.Namespace) -> int:
     from minicaffe.pycaffe.scripts import run_script
 
     try:
-        run_script(args.script, args.arguments)
+        run_script(args.script, args.arguments, args.python2)
     except Exception as error:
         report = _scripts_part(error)
         if args.debug or isinstance(error, BrokenPipeError) or report is None:
             raise
         print(report, end="", file=sys.stderr)
+        if not args.python2 and _suggests_python2(error):
+            print("If this is Python 2, use: minicaffe run --python2 SCRIPT", file=sys.stderr)
         return 1
     return 0
+
+
+def _suggests_python2(error: Exception) -> bool:
+    """Whether the program missed an old name, or had a float where `/` gave a whole number."""
+    from minicaffe.pycaffe.python2 import loading, methods, modules, namespace
+
+    known = {*namespace.BUILTINS, *modules.RENAMED, *methods.NAMES}
+    is_float = isinstance(error, TypeError | IndexError) and "integer" in str(error)
+    return not loading.FINDER.everywhere and (is_float or getattr(error, "name", None) in known)
 
 
 def _scripts_part(error: Exception) -> str | None:
@@ -47,6 +62,7 @@ def _scripts_part(error: Exception) -> str | None:
         frame
         for frame in report.stack[2:]  # after `run` and `run_script`
         if Path(frame.filename).name not in _PLUMBING
+        and not frame.filename.startswith(_OUR_PLUMBING)
         and not (ours and _PACKAGE in Path(frame.filename).parents)
     ]
     return None if ours and not report.stack else "".join(report.format(chain=not ours))
