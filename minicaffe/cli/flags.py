@@ -26,7 +26,7 @@ _SWITCHES = {
     *("h", "help", "debug", "version", "logtostderr", "alsologtostderr", "colorlogtostderr"),
     *("antialias", "backward", "check-size", "csv", "display-lrm", "encoded", "gray", "json"),
     *("check-label", "head-only", "keep-best", "merge", "mirror", "multi-label"),
-    *("check", "int8", "overwrite", "shuffle", "static", "tf32"),
+    *("check", "int8", "overwrite", "python2", "shuffle", "static", "tf32"),
 }
 _FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w-]*)(?P<value>=.*)?", re.DOTALL)
 _TRUE, _FALSE = ("", "=1", "=t", "=true", "=y", "=yes"), ("=0", "=f", "=false", "=n", "=no")

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from types import ModuleType
 
+import minicaffe
 from minicaffe import __version__
 from minicaffe.cli import flags, output
 from minicaffe.errors import MinicaffeError, suggest
@@ -26,8 +27,11 @@ Example:
     minicaffe train models/fc8voc.prototxt
 """
 _EPILOG = """--plugin MODULE loads layers of your own, from a module or a .py file.
+--python2 takes scripts and layers for Python 2 even if they are valid Python 3.
 --dialect FORK settles a net that forks read differently.
 --debug shows the traceback of an error. -name, --name and --name=value all work."""
+# An error in a helper of translated code belongs to the line that called it.
+_TRANSLATION = os.path.join(minicaffe.__path__[0], "pycaffe", "python2")
 _LOG_LEVELS = {"1": logging.WARNING, "2": logging.ERROR, "3": logging.CRITICAL}
 
 
@@ -73,6 +77,7 @@ def _global_parser() -> argparse.ArgumentParser:
     )
     for name in ("debug", "version", "logtostderr", "alsologtostderr", "colorlogtostderr"):
         flags.add_switch(parser, name, "")
+    flags.add_switch(parser, "python2", "")
     parser.add_argument("--minloglevel", default=os.environ.get("GLOG_minloglevel"))  # noqa: SIM112
     parser.add_argument("--plugin", action="append", default=[])
     for option in (
@@ -109,6 +114,8 @@ def _run(module: ModuleType, args: argparse.Namespace) -> int:
         with ExitStack() as stack:
             level = _LOG_LEVELS.get(args.minloglevel, logging.INFO)
             stack.enter_context(output.showing_log(level, args.log_dir))
+            if args.python2:
+                minicaffe.install_as_caffe(python2=True)
             if args.plugin or args.dialect:
                 from minicaffe.layers.plugins import load_plugin
                 from minicaffe.net.dialects import default_dialect
@@ -136,7 +143,10 @@ def _describe(error: Exception) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return f"out of memory; use a smaller batch or input. {error}"
-    frame = traceback.extract_tb(error.__traceback__)[-1]
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"SyntaxError in {error.filename}, line {error.lineno}: {error.msg}."
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next(x for x in reversed(frames) if not x.filename.startswith(_TRANSLATION))
     where = f"{frame.filename}, line {frame.lineno}"
     return f"{type(error).__name__} in {where}: {error}. --debug shows the traceback."
 
