@@ -148,7 +148,12 @@ def _describe(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     frame = next(x for x in reversed(frames) if not x.filename.startswith(_TRANSLATION))
     where = f"{frame.filename}, line {frame.lineno}"
-    return f"{type(error).__name__} in {where}: {error}. --debug shows the traceback."
+    text = f"{type(error).__name__} in {where}: {error}. --debug shows the traceback."
+    if "caffe" not in sys.modules:  # No Python layer has been loaded.
+        return text
+    from minicaffe.pycaffe.python2.advice import advice
+
+    return f"{text} {advice(error)}".rstrip()
 
 
 def _overview() -> str:

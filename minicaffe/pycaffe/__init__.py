@@ -7,6 +7,7 @@ import sys
 
 from minicaffe.blob import Blob
 from minicaffe.layers import Layer, layer_type_list
+from minicaffe.layers.base import Parameters
 from minicaffe.net import TEST, TRAIN, Net
 from minicaffe.pycaffe import coord_map, draw, io, net_spec, proto
 from minicaffe.pycaffe.classifier import Classifier
@@ -39,6 +40,9 @@ from minicaffe.solver import (
 
 __version__ = "1.0.0"
 """The version of Caffe whose interface this is, for scripts that check it."""
+
+BlobVec = Parameters
+"""The type of `net.params[name]`."""
 
 __all__ = [
     "NCCL", "TEST", "TRAIN", "AdaDeltaSolver", "AdaGradSolver", "AdamSolver", "Blob", "Classifier",

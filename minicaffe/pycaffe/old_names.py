@@ -77,6 +77,22 @@ def _restore_opencv(cv2: ModuleType) -> None:
     restore_caffe(cv2)
 
 
+def _restore_pandas(pandas: ModuleType) -> None:
+    """`as_matrix`, and a key given to `to_hdf` by position."""
+    for kind in (pandas.DataFrame, pandas.Series):
+        if not hasattr(kind, "as_matrix"):
+            kind.as_matrix = kind.to_numpy
+        kind.to_hdf = _with_positional_key(kind.to_hdf)
+
+
+def _with_positional_key(save: Callable[..., None]) -> Callable[..., None]:
+    @wraps(save)
+    def to_hdf(self: object, path_or_buf: object, key: str, **options: object) -> None:
+        save(self, path_or_buf, key=key, **options)
+
+    return to_hdf
+
+
 def _restore_scipy(misc: ModuleType) -> None:
     from minicaffe.pycaffe import scipy_images
 
@@ -99,6 +115,7 @@ _RESTORERS: dict[str, Callable[[ModuleType], object]] = {
     # Importing pycaffe imported this, and scripts count on it.
     "google.protobuf": lambda _: import_module("google.protobuf.text_format"),
     "numpy": _restore_numpy,
+    "pandas": _restore_pandas,
     "scipy.misc": _restore_scipy,
     "yaml": _restore_yaml,
 }

@@ -29,6 +29,8 @@ def run_script(path: str, arguments: Sequence[str] = (), python2: bool = False) 
     """
     with files.reading(path, "script"):
         os.stat(path)
+    if os.path.isfile(main := os.path.join(path, "__main__.py")):
+        path = main
     folder = Path(path).resolve().parent
     sys.argv = [path, *arguments]
     sys.path.insert(0, str(folder))

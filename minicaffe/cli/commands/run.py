@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from minicaffe.pycaffe.python2.advice import advice
     from minicaffe.pycaffe.scripts import run_script
 
     try:
@@ -36,19 +37,10 @@ def run(args: argparse.Namespace) -> int:
         if args.debug or isinstance(error, BrokenPipeError) or report is None:
             raise
         print(report, end="", file=sys.stderr)
-        if not args.python2 and _suggests_python2(error):
-            print("If this is Python 2, use: minicaffe run --python2 SCRIPT", file=sys.stderr)
+        if hint := advice(error):
+            print(hint, file=sys.stderr)
         return 1
     return 0
-
-
-def _suggests_python2(error: Exception) -> bool:
-    """Whether the program missed an old name, or had a float where `/` gave a whole number."""
-    from minicaffe.pycaffe.python2 import loading, methods, modules, namespace
-
-    known = {*namespace.BUILTINS, *modules.RENAMED, *methods.NAMES}
-    is_float = isinstance(error, TypeError | IndexError) and "integer" in str(error)
-    return not loading.FINDER.everywhere and (is_float or getattr(error, "name", None) in known)
 
 
 def _scripts_part(error: Exception) -> str | None:

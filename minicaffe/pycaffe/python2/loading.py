@@ -49,7 +49,7 @@ class _Finder(MetaPathFinder):
         spec = PathFinder.find_spec(fullname, path, target)
         if spec and (root := _own_root(spec)):
             file = str(spec.origin)
-            if self.is_python2(file, root, spec.parent):
+            if self.is_python2(file, root, spec.parent or ""):
                 spec.loader = _Loader(fullname, file)
             return spec
         return None
@@ -64,6 +64,8 @@ class _Finder(MetaPathFinder):
             if any(isinstance(node, ast.Div) for node in ast.walk(_tree(source))):
                 self._undecided[file] = root
             return False
+        if found is Language.EITHER and not is_implied:
+            _LOG.info('"%s" imports Python 2 code, so it runs as Python 2 too.', file)
         self._roots.add(root)
         for earlier in [name for name, folder in self._undecided.items() if folder == root]:
             del self._undecided[earlier]
@@ -96,7 +98,7 @@ def _leads_to_python2(file: str, package: str, seen: set[str]) -> bool:
     if found is not Language.EITHER:
         return found is Language.TWO
     return any(
-        _leads_to_python2(str(spec.origin), spec.parent, seen)
+        _leads_to_python2(str(spec.origin), spec.parent or "", seen)
         for name in _imports(_tree(source), package)
         for spec in _own_specs(name)
     )

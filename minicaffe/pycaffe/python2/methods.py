@@ -4,7 +4,7 @@ Each is chosen by the object that it is asked of, so a user's own `keys` or `nex
 """
 
 import codecs
-from collections.abc import Mapping, MappingView
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from functools import cmp_to_key, partial
 
 import numpy as np
@@ -35,7 +35,7 @@ def _decode(text: str, encoding: str = "ascii", errors: str = "strict") -> str |
 def _listing(method: Function) -> Function:
     def call(*arguments: Value, **options: Value) -> Value:
         found = method(*arguments, **options)
-        return list(found) if isinstance(found, MappingView) else found
+        return list(found) if isinstance(found, KeysView | ValuesView | ItemsView) else found
 
     return call
 

@@ -61,6 +61,8 @@ def _concrete_tree(source: str, filename: str) -> "Node":
         return driver.Driver(grammar, pytree.convert, tool.logger).parse_string(source)
     except parse.ParseError as error:
         raise _error("invalid syntax", source, filename, error.context[1][0]) from None
+    except IndentationError as error:
+        raise _error(error.msg, source, filename, error.lineno or 1) from None
     except tokenize.TokenError as error:
         raise _error(error.args[0], source, filename, 1) from None
 

@@ -61,7 +61,8 @@ class _BinaryWriter(io.BufferedWriter):
 
 class _TextWriter(io.TextIOWrapper):
     def write(self, data: Value) -> int:
-        return self.buffer.write(data)
+        self.buffer.write(data)
+        return len(data)
 
 
 def old_open(name: Value, mode: str = "r", buffering: int = -1, **options: Value) -> Value:
@@ -112,7 +113,7 @@ class StringIO(io.BytesIO):
     def readline(self, size: int | None = -1) -> Value:
         return self._given(super().readline(size))
 
-    def readlines(self, hint: int = -1) -> Value:
+    def readlines(self, hint: int | None = -1) -> Value:
         return list(self)
 
     def __next__(self) -> Value:

@@ -19,6 +19,7 @@ _NEW_NODES = (
     *(ast.AsyncFunctionDef, ast.Match),
 )
 _NEW_FIELDS = ("annotation", "returns", "kwonlyargs", "posonlyargs", "cause", "type_params")
+_ONLY_OLD = ("__builtin__", "ConfigParser", "cPickle", "cStringIO", "StringIO", "urllib2")
 
 
 class Language(Enum):
@@ -58,7 +59,9 @@ def python3_tree(source: str) -> ast.Module | None:
 def language(source: str, filename: str) -> Language:
     """Source that neither Python takes raises the error of the one that read further."""
     if tree := python3_tree(source):
-        return Language.THREE if _has_new_syntax(tree) else Language.EITHER
+        if _has_new_syntax(tree):
+            return Language.THREE
+        return Language.TWO if _imports_old_library(tree) else Language.EITHER
     try:
         with _quietly():
             tree = syntax.parse(source, filename)
@@ -70,7 +73,7 @@ def language(source: str, filename: str) -> Language:
 
 
 def _first_error(source: str) -> float:
-    """The line of Python 3's complaint, if that is about something Python 2 allowed."""
+    """The line where Python 3 gives up, if Python 2 may have allowed it, and else infinity."""
     try:
         with _quietly():
             ast.parse(source)
@@ -82,6 +85,18 @@ def _first_error(source: str) -> float:
     except ValueError:
         pass
     return float("inf")
+
+
+def _imports_old_library(tree: ast.Module) -> bool:
+    """Whether the top level always imports a module, such as cPickle, that Python 3 lacks."""
+    names = []
+    for node in tree.body:
+        match node:
+            case ast.Import():
+                names += [alias.name for alias in node.names]
+            case ast.ImportFrom(module=str(name), level=0):
+                names.append(name)
+    return any(name in _ONLY_OLD for name in names)
 
 
 def _has_new_syntax(tree: ast.Module) -> bool:
