@@ -10,22 +10,19 @@ from pathlib import Path
 
 import minicaffe
 
+# Found before the hook is installed, because sysconfig imports a module to answer.
+_FOLDERS = map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib"))
+_LIBRARIES = [Path(folder).resolve() for folder in (*_FOLDERS, *minicaffe.__path__)]
+
 
 def is_installed(path: Path, root: Path) -> bool:
     """Whether Python or pip put a file there. `root` is the entry of `sys.path` that holds it."""
     return (
         not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-        or any(map(path.is_relative_to, _libraries()))
+        or any(map(path.is_relative_to, _LIBRARIES))
         or (root in _editable_roots() and root not in _chosen_roots())
         or path in _recorded(root)
     )
-
-
-@cache
-def _libraries() -> list[Path]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [os.path.join(sys.base_prefix, "DLLs"), *minicaffe.__path__]
-    return [Path(folder).resolve() for folder in folders]
 
 
 @cache
