@@ -32,6 +32,9 @@ _WEIGHT_AXES = {
     "InnerProduct": ", as outputs x inputs",
 }
 _RENAME = "To start this layer afresh, give it another name in the net."
+_PASS_WEIGHTS = (
+    "Pass the weights that belong to this net with -weights; layers are matched by name."
+)
 
 
 class _Named(Protocol):
@@ -65,6 +68,23 @@ def load(net: Weighted, path: PathLike, *, resuming: bool = False, quiet: bool =
     """
     where = f'"{path}"'
     everything = schema.read_weights(path)
+    wanted, unused = assign(net, everything, where, resuming)
+    if {layer.name for layer in everything if layer.blobs}.issuperset(wanted) or not _lacking(net):
+        _adopt_names(net, names_for_layers(path, wanted), where)
+    if quiet:
+        return
+    if left := _lacking(net):
+        logger.warning(
+            "%s leaves these layers at their fillers: %s.%s", where, _listed(left), _spare(unused)
+        )
+    elif unused:
+        logger.info("Loaded %s.%s", where, _spare(unused))
+
+
+def assign(
+    net: Weighted, everything: list[StoredLayer], where: str, resuming: bool = False
+) -> tuple[list[str], list[str]]:
+    """Give a net stored layers. Return the net's layers that have blobs, and the spare ones."""
     with _reshaped(net, {layer.name: len(layer.blobs) for layer in everything}):
         copies, wanted, unused = _match(net, everything, where, resuming)
     in_products = {b for s in net.steps if s.type in _WEIGHT_AXES for b in s.layer.blobs}
@@ -80,16 +100,7 @@ def load(net: Weighted, path: PathLike, *, resuming: bool = False, quiet: bool =
         if source.diff is not None:
             blob.diff = source.diff.reshape(blob.shape)
     _mark_trained(net, [blob for blob, _ in copies])
-    if {layer.name for layer in everything if layer.blobs}.issuperset(wanted) or not _lacking(net):
-        _adopt_names(net, names_for_layers(path, wanted), where)
-    if quiet:
-        return
-    if left := _lacking(net):
-        logger.warning(
-            "%s leaves these layers at their fillers: %s.%s", where, _listed(left), _spare(unused)
-        )
-    elif unused:
-        logger.info("Loaded %s.%s", where, _spare(unused))
+    return wanted, unused
 
 
 def _match(
@@ -220,12 +231,11 @@ def save_hdf5(net: Weighted, path: PathLike, diffs: bool = False) -> None:
     schema.write_weights_hdf5(path, *_contents(net, diffs))
 
 
-def require_trained(net: Weighted) -> None:
+def require_trained(net: Weighted, advice: str = _PASS_WEIGHTS) -> None:
     """Refuse a net in which a layer that needs trained weights has been given none."""
     if left := _lacking(net):
         raise WeightsError(
-            f"These layers need trained weights and have none: {_listed(left)}. Pass the weights "
-            "that belong to this net with -weights; layers are matched by name."
+            f"These layers need trained weights and have none: {_listed(left)}. {advice}"
         )
 
 
