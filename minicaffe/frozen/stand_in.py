@@ -24,17 +24,27 @@ class FrozenPasses:
     makes a new copy.
     """
 
-    def __init__(self, net: Net) -> None:
-        self._net = net
+    def __init__(self, net: Net, is_declared: bool = True) -> None:
+        """Without `is_declared`, the net's present shapes say nothing of those to come."""
+        self.net = net
         specs = [step.layer_param for step in net.steps]
         is_whole = not any(is_loss_or_metric(s) or reads_data(s) or not s.top for s in specs)
         is_whole &= list(net.inputs) == input_names(net.definition)
+        is_whole &= not any(spec.type == "Python" for spec in specs)  # A copy would call it too.
         self._can_stand_in = is_whole and can_stand_in(net)  # The copy has the very same steps.
-        self._declared = {name: net.blobs[name].shape for name in net.inputs}
+        self._declared = {name: net.blobs[name].shape for name in net.inputs if is_declared}
         self._work = sum(step.multiply_adds()[0] for step in net.steps) / max(len(net.steps), 1)
         self._engine: OwnEngine | None = None
         self._checksum: int | None = None  # of the weights, if the net is shared
         self._owed: tuple[Arrays, list[Top]] | None = None  # a pass that the net has not run
+
+    @property
+    def is_shared(self) -> bool:
+        return self._checksum is not None
+
+    def drop_copy(self) -> None:
+        """The weights have changed, so the next pass needs a new copy."""
+        self._engine = None
 
     def share(self) -> None:
         if self._checksum is None:
@@ -44,7 +54,7 @@ class FrozenPasses:
 
     def run(self, inputs: Arrays, tops: list[Top]) -> dict[Top, np.ndarray]:
         """Copies of some tops, as they are before later layers work in place."""
-        net = self._net
+        net = self.net
         if not (self._can_stand_in and net.context.device.ops.on_host and self._pays(inputs)):
             return self._run_plainly(inputs, tops)
         if self._checksum is not None:
@@ -69,12 +79,14 @@ class FrozenPasses:
 
     def _pays(self, inputs: Arrays) -> bool:
         """The declared shapes are expected to come again, and others are not."""
+        if not self._declared:
+            return True
         shapes = [(array.shape, self._declared.get(name, ())) for name, array in inputs.items()]
         growth = max((prod(given) / max(prod(own), 1) for given, own in shapes), default=1)
         return all(given == own for given, own in shapes) or self._work * growth >= _LEAST_WORK
 
     def _run_plainly(self, inputs: Arrays, tops: list[Top]) -> dict[Top, np.ndarray]:
-        net, found, start = self._net, {}, 0
+        net, found, start = self.net, {}, 0
         self._owed = None
         for name, array in inputs.items():
             net.blobs[name].reshape(*array.shape)
@@ -86,6 +98,6 @@ class FrozenPasses:
 
     def _sum_weights(self) -> int:
         total = 0
-        for blob in (blob for layer in self._net.layers for blob in layer.blobs):
+        for blob in (blob for layer in self.net.layers for blob in layer.blobs):
             total = zlib.crc32(blob.read().reshape(-1).view(np.uint8).data, total)
         return total

@@ -63,7 +63,9 @@ def test_a_layer_gives_its_own_result_and_a_blob_its_last(tmp_path):
 def test_mistakes(tmp_path):
     model, weights = saved(tmp_path, CLASSIFIER)[1]
     with pytest.raises(WeightsError, match="conv1"):
-        minicaffe.readNetFromCaffe(model).forward()
+        bare = minicaffe.readNetFromCaffe(model)
+        bare.setInput(noise(*SHAPE))
+        bare.forward()
     ours = minicaffe.readNetFromCaffe(model, weights)
     with pytest.raises(NetError, match="call setInput"):
         ours.forward()

@@ -241,7 +241,7 @@ def test_opencvs_net_is_frozen_for_other_sizes_only_if_they_are_much_work(tmp_pa
         opencv.setInput(x)
         [(name, expected)] = net.forward(data=x).items()
         assert_close({name: opencv.forward()}, {name: expected}, "")
-        assert bool(opencv._passes._engine) == is_frozen
+        assert bool(opencv._backing.passes._engine) == is_frozen
 
 
 def test_opencvs_net_is_frozen_and_still_shows_and_follows_its_net(tmp_path):
@@ -249,7 +249,7 @@ def test_opencvs_net_is_frozen_and_still_shows_and_follows_its_net(tmp_path):
     opencv, x = minicaffe.readNetFromCaffe(model, weights), noise(1, 3, 10, 10)
     opencv.setInput(x)
     first, before, last = opencv.forward(), *opencv.forward(["Convolution a", "Scale c"])
-    assert opencv._passes._engine
+    assert opencv._backing.passes._engine
     assert_close({"a": before}, net.forward(data=x, end="Convolution a"), "")
     assert_close({"c": last}, net.forward(data=x, end="Scale c"), "")
     assert_close({"c": opencv.net.blobs["c"].data}, {"c": last}, "")
