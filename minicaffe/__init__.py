@@ -25,7 +25,16 @@ if TYPE_CHECKING:
     from minicaffe.net import Net as Net
     from minicaffe.net.survey import Summary as Summary
     from minicaffe.pycaffe.alias import install_as_caffe as install_as_caffe
+    from minicaffe.pycaffe.opencv import dnn_ClassificationModel as dnn_ClassificationModel
+    from minicaffe.pycaffe.opencv import dnn_DetectionModel as dnn_DetectionModel
+    from minicaffe.pycaffe.opencv import dnn_KeypointsModel as dnn_KeypointsModel
+    from minicaffe.pycaffe.opencv import dnn_Model as dnn_Model
+    from minicaffe.pycaffe.opencv import dnn_registerLayer as dnn_registerLayer
+    from minicaffe.pycaffe.opencv import dnn_SegmentationModel as dnn_SegmentationModel
+    from minicaffe.pycaffe.opencv import dnn_unregisterLayer as dnn_unregisterLayer
+    from minicaffe.pycaffe.opencv import readNet as readNet
     from minicaffe.pycaffe.opencv import readNetFromCaffe as readNetFromCaffe
+    from minicaffe.pycaffe.opencv import restore_caffe as restore_caffe
     from minicaffe.pytorch import to_torch as to_torch
     from minicaffe.recipes.finetune import Finetuned as Finetuned
     from minicaffe.recipes.finetune import finetune as finetune
@@ -66,7 +75,18 @@ _HOMES = {
     "net": ["Net", "TEST", "TRAIN"],
     "net.survey": ["Summary"],
     "pycaffe.alias": ["install_as_caffe"],
-    "pycaffe.opencv": ["readNetFromCaffe"],
+    "pycaffe.opencv": [
+        "dnn_ClassificationModel",
+        "dnn_DetectionModel",
+        "dnn_KeypointsModel",
+        "dnn_Model",
+        "dnn_registerLayer",
+        "dnn_SegmentationModel",
+        "dnn_unregisterLayer",
+        "readNet",
+        "readNetFromCaffe",
+        "restore_caffe",
+    ],
     "pytorch": ["to_torch"],
     "recipes.finetune": ["Finetuned", "finetune"],
     "recipes.tune": ["Tuned", "tune"],
