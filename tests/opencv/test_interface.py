@@ -114,7 +114,7 @@ def test_names_types_blobs_and_values(agree, files):
             [each.outputNameToIndex(name) for each in layers[:2] for name in ("data", "im_info")],
             [net.getLayerTypes(), net.getLayersCount("Convolution"), net.getParam("maps", 1)],
             [net.getUnconnectedOutLayers(), net.getUnconnectedOutLayersNames()],
-            [run(net), run(net, names), net.forwardAndRetrieve(["cut", "maps"])],
+            [run(net), run(net, names), net.forwardAndRetrieve(["conv1", "cut"])],
             net.forward(outputBlobs=None, outputName="cut"),
         ]
 
