@@ -43,7 +43,7 @@ def contents():
         (f"extract {MODEL} --blobs fc -o f.npz", ".h5"),
         ("extract absent.prototxt --blobs fc -o f.unheard", ".h5"),
         (f"export {MODEL} -o m.pt", ".onnx"),
-        (f"export {MODEL} -o folded.caffemodel", ".onnx"),
+        (f"export {MODEL} -o folded.npz", ".onnx"),
         (f"compare {MODEL} --script record.npz", ".py"),
         ("convert images images.txt set.npz", ".lmdb"),
         ("convert images images.txt set.h5 -backend lmdb", "-backend hdf5"),

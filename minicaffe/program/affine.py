@@ -52,7 +52,7 @@ def given(operand: object, y: View, out: View, constants: Collection[Storage]) -
     if type(operand) is not View:
         return [float(operand)] if isinstance(operand, int | float | np.generic) else []
     if operand.storage not in constants:
-        fits = operand.shape == out.shape and is_whole(operand)
+        fits = operand.shape == out.shape and out.size == y.size and is_whole(operand)
         is_y = operand.storage is y.storage
         return [None if is_y else operand.reshape(y.shape)] if fits else []
     if operand.size == 1:
