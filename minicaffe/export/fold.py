@@ -17,7 +17,7 @@ from minicaffe.export.runs import Run, find_runs
 from minicaffe.layers.base import TEST, OpsLayer
 from minicaffe.net import Net
 from minicaffe.net.step import Step
-from minicaffe.net.stored_forms import fit_blob_count
+from minicaffe.net.stored_forms import take_blob_count
 from minicaffe.random import Random
 from minicaffe.schema import pb
 
@@ -113,9 +113,7 @@ def _rewritten(
     net = Net(definition, TEST, context=source.context)
     net.untrained.clear()
     for step, arrays in zip(_stated(net), weights, strict=True):
-        if len(arrays) != len(step.layer.blobs):
-            fit_blob_count(step, len(arrays))
-            step.accept_parameters()
+        take_blob_count(step, len(arrays))
         for index, blob in enumerate(step.layer.blobs):
             arrays[index] = arrays[index].reshape(blob.shape)
             lend(arrays[index], blob)

@@ -9,7 +9,7 @@ from minicaffe.net.net import Net
 from minicaffe.net.rewrite import inference_part, with_inputs
 from minicaffe.net.roles import reads_data
 from minicaffe.net.step import Step
-from minicaffe.net.stored_forms import fit_blob_count
+from minicaffe.net.stored_forms import take_blob_count
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.random import Random
 from minicaffe.runtime import Device
@@ -55,7 +55,5 @@ def _pairs(copy: Net, net: Net) -> Iterator[tuple[Blob, Blob]]:
     originals = iter(net.steps)  # in the same order, and names may repeat
     for step in [step for step in copy.steps if step.layer.blobs]:
         original = next(s for s in originals if _identity(s) == _identity(step))
-        if len(original.layer.blobs) != len(step.layer.blobs):
-            fit_blob_count(step, len(original.layer.blobs))
-            step.accept_parameters()
+        take_blob_count(step, len(original.layer.blobs))
         yield from zip(step.layer.blobs, original.layer.blobs, strict=True)

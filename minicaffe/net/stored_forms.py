@@ -69,3 +69,10 @@ def require_settled(steps: Sequence[Step]) -> None:
                 ("ssd", "SSD's layer learns a gain"),
                 ("face", "that of the face forks has none"),
             )
+
+
+def take_blob_count(step: Step, count: int) -> None:
+    """Give a step of a new copy as many blobs as its original has come to have."""
+    if count != len(step.layer.blobs):
+        fit_blob_count(step, count)
+        step.accept_parameters()

@@ -11,7 +11,7 @@ from minicaffe.errors import NetError
 from minicaffe.layers.base import Blobs, Context, OpsLayer
 from minicaffe.net import Net
 from minicaffe.net.net import check_channels_first
-from minicaffe.net.stored_forms import fit_blob_count
+from minicaffe.net.stored_forms import take_blob_count
 from minicaffe.ops.storage import Storage
 from minicaffe.pytorch.weights import LayerKey, Weight, keyed
 from minicaffe.pytorch.wiring import Wiring, gate
@@ -60,9 +60,7 @@ class Replica(Net):
         steps = list(keyed(self.steps))
         for key, step in steps:
             weights = self._by_layer.get(key, [])
-            if len(weights) != len(step.layer.blobs):
-                fit_blob_count(step, len(weights))
-                step.accept_parameters()
+            take_blob_count(step, len(weights))
             found.update(zip([b.data_storage for b in step.layer.blobs], weights, strict=False))
         self.weights = list(dict.fromkeys(found.values()))
         for _, step in steps:

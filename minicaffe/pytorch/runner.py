@@ -12,7 +12,7 @@ from minicaffe.blob import Blob
 from minicaffe.errors import NetError
 from minicaffe.layers.base import Context
 from minicaffe.net import Net
-from minicaffe.net.stored_forms import fit_blob_count
+from minicaffe.net.stored_forms import take_blob_count
 from minicaffe.ops.cpu import CpuOps
 from minicaffe.pytorch.replica import Replica
 from minicaffe.pytorch.weights import LayerKey, Weight, keyed, weights_of
@@ -82,9 +82,8 @@ class Runner:
         net.class_names = class_names
         net.untrained.clear()
         for key, step in list(keyed(net.steps)):
-            if len(weights := by_layer.get(key, [])) != len(step.layer.blobs):
-                fit_blob_count(step, len(weights))
-                step.accept_parameters()
+            weights = by_layer.get(key, [])
+            take_blob_count(step, len(weights))
             for blob, weight in zip(step.layer.blobs, weights, strict=True):
                 blob.data = weight.tensor.numpy(force=True).reshape(blob.shape)
         self._start(net, wiring, by_layer)
