@@ -3,28 +3,14 @@
 import os
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import minicaffe
+from tests.test_cases import check, fill
 
 FOLDER = Path(os.environ.get("MINICAFFE_TEST_DATA", "unset"), "detection-cases").absolute()
 PATTERNS = ("multibox-*", "yolo*", "region-loss", "reorg")
 NAMES = sorted(path.name for pattern in PATTERNS for path in FOLDER.glob(pattern))
-
-
-def fill(net):
-    if os.path.exists("weights.caffemodel"):
-        net.copy_from("weights.caffemodel")
-    for name, values in np.load("inputs.npz").items():
-        net.blobs[name].data[...] = values
-    return net
-
-
-def check(file, actual):
-    for name, expected in np.load(file).items():
-        assert actual(name).shape == expected.shape, name
-        np.testing.assert_allclose(actual(name), expected, rtol=1e-5, atol=1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize("name", NAMES)
