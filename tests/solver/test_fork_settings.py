@@ -72,6 +72,7 @@ def test_plateau_resumes_exactly(form):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="as for the other tests of workers")
 def test_two_workers_reach_a_plateau_with_one(tmp_path):
+    pytest.importorskip("torch")
     from tests.gpu.test_workers import train
 
     changes = "lr_policy=plateau", "gamma=0.3", "plateau_winsize=4", "average_loss=3"
